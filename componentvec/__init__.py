@@ -1,0 +1,79 @@
+"""Nested, named parameters in one flat array, on NumPy, PyTorch, CuPy or JAX."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from . import _linalg  # noqa: F401 (it registers itself)
+from ._axis import Axis
+from ._backends import is_available
+from ._create import full, getaxis, getdata, pack, replace, zeros, zeros_like
+from ._list import ComponentList
+from ._matrix import ComponentMatrix
+from ._struct import Struct
+from ._vector import ComponentVector
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Axis",
+    "ComponentList",
+    "ComponentMatrix",
+    "ComponentVector",
+    "Struct",
+    "differential_evolution",
+    "flat_function",
+    "flat_rhs",
+    "full",
+    "getaxis",
+    "getdata",
+    "is_available",
+    "least_squares",
+    "load",
+    "minimize",
+    "pack",
+    "plot",
+    "replace",
+    "root",
+    "save",
+    "solve_ivp",
+    "to_frame",
+    "zeros",
+    "zeros_like",
+]
+
+if _TYPE_CHECKING:
+    from ._files import load, save
+    from ._frame import to_frame
+    from ._plot import plot
+    from ._solvers.evolution import differential_evolution
+    from ._solvers.flat import flat_function, flat_rhs
+    from ._solvers.ivp import solve_ivp
+    from ._solvers.least_squares import least_squares
+    from ._solvers.minimize import minimize
+    from ._solvers.root import root
+else:
+    # These load on first use, so that importing the package loads only NumPy.
+    _MODULES = {
+        "load": "._files",
+        "save": "._files",
+        "to_frame": "._frame",
+        "plot": "._plot",
+        "differential_evolution": "._solvers.evolution",
+        "flat_function": "._solvers.flat",
+        "flat_rhs": "._solvers.flat",
+        "solve_ivp": "._solvers.ivp",
+        "least_squares": "._solvers.least_squares",
+        "minimize": "._solvers.minimize",
+        "root": "._solvers.root",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name == "torch":
+            return _import_module(".torch", __name__)
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(_import_module(_MODULES[name], __name__), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -1,0 +1,447 @@
+"""The axis: an immutable tree that maps names to spans of a flat buffer."""
+
+from __future__ import annotations
+
+import math
+import re
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, KeysView, Mapping
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias, final
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from ._dtypes import dtype_name
+from ._names import (
+    MAX_DEPTH,
+    Branch,
+    Items,
+    as_path,
+    describe,
+    is_integer,
+    join,
+    nest,
+    too_deep,
+    unknown,
+)
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Shape: TypeAlias = tuple[int, ...]
+Node: TypeAlias = "Axis | Shape"
+Slice = slice  # `Axis.slice` hides the built-in inside the class
+
+_LABEL = re.compile(r"(.+)\[([0-9]+(?:, ?[0-9]+)*)\]", re.DOTALL)
+
+
+class Region(NamedTuple):
+    """Where a path lies in the buffer.
+
+    Each entry of `columns` is the start, length and item size of a list that the path crosses
+    without picking an item. `start` and `stop` count from the innermost such item.
+    """
+
+    start: int
+    stop: int
+    node: Node
+    columns: tuple[tuple[int, int, int], ...] = ()
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of this region's view of an unbatched buffer."""
+        own = self.node if isinstance(self.node, tuple) else (self.stop - self.start,)
+        return tuple(length for _, length, _ in self.columns) + own
+
+    def view(self, data: Any) -> Any:
+        """Return the region's view of `data`. Splitting a dimension never copies."""
+        batch = tuple(data.shape[:-1])
+        for start, length, size in self.columns:
+            data = data[..., start : start + length * size]
+            data = data.reshape((*data.shape[:-1], length, size))
+        return data[..., self.start : self.stop].reshape(batch + self.shape)
+
+    def positions(self) -> NDArray[np.intp]:
+        """Return the flat position of each value, in the shape of the view."""
+        positions = np.arange(self.start, self.stop, dtype=np.intp)
+        for start, length, size in reversed(self.columns):
+            positions = np.add.outer(start + size * np.arange(length), positions)
+        return positions.reshape(self.shape)
+
+    def child(self, name: str) -> Region | None:
+        """Step to a component, or to a column if this is a list of equal groups."""
+        node, start, columns = self.node, self.start, self.columns
+        while isinstance(node, Axis):
+            if name in node._entries:
+                low, high, inner = node._entries[name]
+                return Region(start + low, start + high, inner, columns)
+            item = node._item
+            if item is None or name.isdigit():
+                break
+            columns += ((start, len(node._names), item.size),)
+            node, start = item, 0
+        return None
+
+
+@final
+class Axis:
+    """The layout of a vector: its names, their order and their shapes.
+
+    A tuple is a shape, an integer a length, a mapping or an `Axis` a group, and a list a list.
+    Values lie in insertion order and C order, with no padding.
+
+    >>> ax = Axis(t=(), layer={"W": (2, 3), "b": 2})
+    >>> ax.size, ax.slice("layer.b")
+    (9, slice(7, 9, None))
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_cls",
+        "_count",
+        "_depth",
+        "_entries",
+        "_flat",
+        "_hash",
+        "_item",
+        "_leaf_shapes",
+        "_names",
+        "_nodes",
+        "_numbered",
+        "_pick",
+        "_plain",
+        "_shape",
+        "size",
+    )
+
+    size: int
+    _shape: Shape  # (size,)
+    _names: tuple[str, ...]
+    _nodes: tuple[Node, ...]
+    _entries: dict[str, tuple[int, int, Node]]  # name: (start, stop, node)
+    _pick: Callable[[Any], tuple[Any, ...]]  # a dict's values, in the order of the names
+    _flat: bool  # every node is a leaf
+    _numbered: bool  # the names are 0 ... n-1, so below the root this is a list
+    _item: Axis | None  # the layout that all items share, if they are groups in order
+    _cls: Any  # the declared class, or None
+    _plain: Axis | None  # this layout with no declared class anywhere; None if that is self
+    _count: int  # leaves
+    _depth: int
+    _hash: int
+    _leaf_shapes: list[Shape] | None  # filled on first use
+
+    def __new__(cls, spec: Mapping[Any, Any] | Axis | None = None, /, **named: Any) -> Axis:
+        if isinstance(spec, Axis) and not named:
+            return spec
+        if spec is not None and not isinstance(spec, Mapping | Axis):
+            raise TypeError(f"Axis: expected a mapping or an Axis, got {type(spec).__name__}")
+        return _parse_group([*(_spec_items(spec) or ()), *named.items()], "", 1)
+
+    def keys(self) -> KeysView[str]:
+        """Return the top-level names."""
+        return self._entries.keys()
+
+    def shapes(self) -> dict[str, Shape]:
+        """Return the shape of every leaf, by path."""
+        return {path: shape for path, _, shape in leaves(self)}
+
+    def labels(self) -> list[str]:
+        """Return one label per value, such as ``"layer.W[0,1]"``."""
+        labels = [
+            f"{path}[{','.join(map(str, index))}]" if shape else path
+            for path, _, shape in leaves(self)
+            for index in np.ndindex(*shape)
+        ]
+        if len(set(labels)) < len(labels):
+            raise _ambiguous("labels", Counter(labels).most_common(1)[0][0])
+        return labels
+
+    def slice(self, path: str | int) -> Slice:
+        """Return the slice of the buffer that holds `path`."""
+        region = locate(self, path, "slice")
+        if region.columns:
+            raise ValueError(f"slice: the column {path!r} is not contiguous; use indices()")
+        return Slice(region.start, region.stop)
+
+    def indices(self, path_or_label: str | int) -> NDArray[np.intp]:
+        """Return the flat positions of a path, a column or a label."""
+        text = as_path(path_or_label, "indices")
+        match = _LABEL.fullmatch(text)
+        if match and (leaf := find(self, match[1])) and isinstance(leaf.node, tuple):
+            index = tuple(map(int, match[2].split(",")))
+            shape = leaf.node
+            if len(index) == len(shape) and all(i < n for i, n in zip(index, shape, strict=True)):
+                if text in self:
+                    raise _ambiguous("indices", text)
+                start = leaf.start + int(np.ravel_multi_index(index, shape))
+                return Region(start, start + 1, (), leaf.columns).positions().ravel()
+            if text not in self:
+                raise KeyError(f"indices: no label {text!r}; {match[1]!r} has shape {shape}")
+        return locate(self, text, "indices").positions().ravel()
+
+    def record_dtype(self, dtype: Any) -> np.dtype[np.void]:
+        """Return the NumPy structured dtype with this layout, for compiled kernels.
+
+        A list whose items share one layout becomes a subarray. Any other list has the
+        fields ``"0"``, ``"1"`` and so on.
+        """
+        return _record(self, np.dtype(dtype_name(dtype, "record_dtype")))
+
+    def __getitem__(self, path: str | int) -> Any:
+        """Return a group's own axis, or a leaf's shape."""
+        return locate(self, path, "Axis").node
+
+    def __contains__(self, path: object) -> bool:
+        return (isinstance(path, str) or is_integer(path)) and find(self, str(path)) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Axis):
+            return NotImplemented
+        return plain(self) is plain(other)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError("an Axis is immutable")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        raise AttributeError("an Axis is immutable")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Stored pickles name `group`, so it must keep its module, name and arguments.
+        return group, (self._names, self._nodes, self._cls)
+
+    def __repr__(self) -> str:
+        return f"Axis({_spell(self, [60])})"
+
+
+# Equal layouts with the same declared classes are one object. That makes comparing two axes a
+# pointer comparison, and lets a compiler treat every vector of one layout alike.
+_interned: WeakValueDictionary[tuple[Any, ...], Axis] = WeakValueDictionary()
+_interning = threading.RLock()
+# A loop that builds and drops one layout would otherwise pay for a new axis each time round.
+_recent: deque[Axis] = deque(maxlen=32)
+
+
+def _key(names: tuple[Any, ...], nodes: tuple[Node, ...], cls: Any) -> tuple[Any, ...]:
+    return names, cls, *[node if type(node) is tuple else id(node) for node in nodes]
+
+
+def group(names: tuple[str, ...], nodes: tuple[Node, ...], cls: Any = None) -> Axis:
+    """Return the one axis with these legal, distinct names and these nodes."""
+    axis = _interned.get(_key(names, nodes, cls))
+    if axis is None:
+        names = tuple(map(str.__str__, names))
+        key = _key(names, nodes, cls)
+        with _interning:
+            axis = _interned.get(key)
+            if axis is None:
+                axis = _interned[key] = _build(names, nodes, cls)
+                _recent.append(axis)
+    return axis
+
+
+def _build(names: tuple[str, ...], nodes: tuple[Node, ...], cls: Any) -> Axis:
+    entries = {}
+    size = count = depth = 0
+    declared = cls is not None
+    for name, node in zip(names, nodes, strict=True):
+        start = size
+        if isinstance(node, Axis):
+            size += node.size
+            count += node._count
+            depth = max(depth, node._depth)
+            declared = declared or node._plain is not None
+        else:
+            size += math.prod(node)
+            count += 1
+        entries[name] = (start, size, node)
+    if depth >= MAX_DEPTH:
+        raise too_deep("Axis", max(names, key=lambda n: getattr(entries[n][2], "_depth", 0)))
+
+    digits = tuple(map(str, range(len(names)))) if "0" in entries else ()
+    item = None
+    if digits and names == digits and isinstance(first := nodes[0], Axis):
+        if all(node is first for node in nodes):
+            item = first
+        elif all(node == first for node in nodes):
+            item = plain(first)
+    stripped = None
+    if declared:
+        stripped = group(names, tuple(plain(n) if isinstance(n, Axis) else n for n in nodes))
+
+    axis = object.__new__(Axis)
+    fields = {
+        "size": size,
+        "_shape": (size,),
+        "_names": names,
+        "_nodes": nodes,
+        "_entries": entries,
+        "_pick": itemgetter(*names) if len(names) > 1 else lambda d: tuple([d[n] for n in names]),
+        "_flat": depth == 0,
+        "_numbered": bool(digits) and entries.keys() == set(digits),
+        "_item": item,
+        "_cls": cls,
+        "_plain": stripped,
+        "_count": count,
+        "_depth": depth + 1,
+        "_hash": hash((names, nodes)),
+        "_leaf_shapes": None,
+    }
+    for field, value in fields.items():
+        object.__setattr__(axis, field, value)
+    return axis
+
+
+def plain(axis: Axis) -> Axis:
+    """Return the same layout with no declared classes."""
+    return axis if axis._plain is None else axis._plain
+
+
+def leaves(axis: Axis, parent: str = "", offset: int = 0) -> Iterator[tuple[str, int, Shape]]:
+    """Yield the path, start and shape of each leaf, in buffer order."""
+    for name, (start, _, node) in axis._entries.items():
+        if isinstance(node, Axis):
+            yield from leaves(node, join(parent, name), offset + start)
+        else:
+            yield join(parent, name), offset + start, node
+
+
+def leaf_shapes(axis: Axis) -> list[Shape]:
+    """Return the shape of each leaf. The list is shared, and must not be changed."""
+    if axis._leaf_shapes is not None:
+        return axis._leaf_shapes
+    shapes: list[Shape] = []
+    for node in axis._nodes:
+        shapes += leaf_shapes(node) if isinstance(node, Axis) else [node]
+    object.__setattr__(axis, "_leaf_shapes", shapes)
+    return shapes
+
+
+def label_at(axis: Axis, position: int) -> str:
+    """Return the label of one flat position, for a message."""
+    for name, (start, stop, node) in axis._entries.items():
+        if position < stop:
+            if isinstance(node, Axis):
+                return join(name, label_at(node, position - start))
+            index = np.unravel_index(position - start, node)
+            return f"{name}[{','.join(map(str, index))}]" if node else name
+    raise IndexError(position)
+
+
+def find(axis: Axis, path: str) -> Region | None:
+    """Return the region of a path, or None if there is no such path."""
+    region: Region | None = Region(0, axis.size, axis)
+    for name in path.split("."):
+        region = None if region is None else region.child(name)
+    return region
+
+
+def locate(axis: Axis, key: Any, op: str) -> Region:
+    """Return the region of a path."""
+    region, path = Region(0, axis.size, axis), ""
+    for name in as_path(key, op).split("."):
+        region, path = step(region, name, op, path), join(path, name)
+    return region
+
+
+def step(region: Region, name: str, op: str, path: str) -> Region:
+    """Return the region of `name` inside the region at `path`."""
+    child = region.child(name)
+    if child is None:
+        raise KeyError(f"{op}: {missing(region.node, name, path)}")
+    return child
+
+
+def missing(node: Node, name: str, path: str = "") -> str:
+    """Explain why the node at `path` has no component `name`."""
+    absent = f"no component {join(path, name)!r}"
+    if not isinstance(node, Axis):
+        return f"{absent}; {path!r} is a leaf of shape {node}"
+    if node._item is not None and not name.isdigit():
+        return missing(node._item, name, path)
+    if node._numbered and any(isinstance(item, Axis) and name in item for item in node._nodes):
+        return f"{absent}; a column needs items that have one layout and lie in order"
+    return unknown(name, node._names, path)
+
+
+def _ambiguous(op: str, label: str) -> ValueError:
+    return ValueError(
+        f"{op}: {label!r} is ambiguous: it is a component's path and also one value of an array"
+    )
+
+
+def _spec_items(spec: Any) -> Items | None:
+    if isinstance(spec, Branch):
+        return spec
+    if isinstance(spec, Axis):
+        return zip(spec._names, spec._nodes, strict=True)
+    if isinstance(spec, Mapping):
+        return spec.items()
+    return enumerate(spec) if isinstance(spec, list) else None
+
+
+def _parse_group(items: Items, path: str, depth: int) -> Axis:
+    if depth > MAX_DEPTH:
+        raise too_deep("Axis", path)
+    specs = nest(items, "Axis", path, _spec_items)
+    parsed: dict[int, Node] = {}  # `[record] * 100_000` holds one object
+    for name, spec in specs.items():
+        if id(spec) not in parsed:
+            parsed[id(spec)] = _parse(spec, join(path, name), depth)
+    return group(tuple(specs), tuple([parsed[id(spec)] for spec in specs.values()]))
+
+
+def _parse(spec: Any, path: str, depth: int) -> Node:
+    if isinstance(spec, Axis):
+        return spec
+    if isinstance(spec, list) and spec and all(map(is_integer, spec)):
+        raise TypeError(
+            f"Axis: {describe(path)} is a list of integers. A shape is a tuple, such as "
+            f"{tuple(spec[:8])}, and a list of arrays is a list of tuples, such as [({spec[0]},)]"
+        )
+    if (items := _spec_items(spec)) is not None:
+        return _parse_group(items, path, depth + 1)
+    shape = spec if isinstance(spec, tuple) else (spec,)
+    if not all(map(is_integer, shape)):
+        raise TypeError(
+            f"Axis: {describe(path)} must be a shape, a length, a mapping or a list, got {spec!r}"
+        )
+    if any(length < 0 for length in shape):
+        raise ValueError(f"Axis: {describe(path)} has a negative length in its shape {shape}")
+    return tuple(map(int, shape))
+
+
+def _record(axis: Axis, dtype: np.dtype[Any]) -> np.dtype[np.void]:
+    def field(node: Node) -> tuple[np.dtype[Any], Shape]:
+        if not isinstance(node, Axis):
+            return dtype, node
+        if node._item is None:
+            return _record(node, dtype), ()
+        base, shape = field(node._item)
+        return base, (len(node._names), *shape)
+
+    return np.dtype([(name, *field(node)) for name, (_, _, node) in axis._entries.items()])
+
+
+def _spell(node: Node, budget: list[int]) -> str:
+    """Write a node as its specification, with no more than `budget[0]` entries in all."""
+    if not isinstance(node, Axis):
+        return repr(node)
+    parts: list[str] = []
+    for name, (_, _, inner) in node._entries.items():
+        budget[0] -= 1
+        if budget[0] < 0 or len(parts) == 12:
+            parts.append("...")
+            break
+        if isinstance(inner, Axis) and inner._item is not None:
+            parts.append(f"{name!r}: [{_spell(inner._item, budget)}] * {len(inner._names)}")
+        else:
+            parts.append(f"{name!r}: {_spell(inner, budget)}")
+    return "{" + ", ".join(parts) + "}"

@@ -1,0 +1,60 @@
+"""The back ends. Each is loaded when its first array arrives, or when it is asked for by name."""
+
+from __future__ import annotations
+
+import sys
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from .._extras import require
+from .base import Array, Backend, Device
+from .numpy import BACKEND as NUMPY
+
+__all__ = ["NUMPY", "Array", "Backend", "Device", "backend_of", "get_backend", "is_available"]
+
+# name: (the library's array class, the extras that install it)
+_LIBRARIES = {
+    "torch": ("Tensor", ["torch"]),
+    "cupy": ("ndarray", ["cuda12", "cuda13"]),
+    "jax": ("Array", ["jax"]),
+}
+_by_name: dict[str, Backend] = {"numpy": NUMPY}
+
+
+def get_backend(name: str) -> Backend:
+    if not isinstance(name, str) or (name not in _by_name and name not in _LIBRARIES):
+        raise TypeError(f"backend must be 'numpy', 'torch', 'cupy' or 'jax', got {name!r}")
+    if name not in _by_name:
+        require(name, *_LIBRARIES[name][1])
+        _by_name[name] = import_module(f"{__name__}.{name}").BACKEND
+    return _by_name[name]
+
+
+def backend_of(value: object) -> Backend | None:
+    """Return the back end of an array, or None for anything else."""
+    if isinstance(value, np.ndarray):
+        return NUMPY
+    for name, (cls, _) in _LIBRARIES.items():
+        # A library that has not been imported cannot have made the value.
+        array_type = getattr(sys.modules.get(name), cls, None)
+        if array_type is not None and isinstance(value, array_type):
+            return get_backend(name)
+    return None
+
+
+def is_available(backend: str, device: Any = None) -> bool:
+    """Tell whether a back end, and optionally one of its devices, can be used here.
+
+    The answer is False, and never an exception, where there is no library, driver or GPU.
+
+    >>> is_available("numpy"), is_available("numpy", "cuda")
+    (True, False)
+    """
+    try:
+        found = get_backend(backend)
+        found.zeros((1,), "float32", None if device is None else found.device(device))
+    except Exception:  # a broken installation or driver can raise anything
+        return False
+    return True

@@ -1,0 +1,223 @@
+"""What the containers need from an array library."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from .._dtypes import NUMPY_NAMES
+
+if TYPE_CHECKING:
+    from .._axis import Axis, Region, Shape
+
+Array: TypeAlias = Any
+#: "cpu", "cuda:0" and so on. None is a wish for the default, or an array that may go anywhere.
+Device: TypeAlias = str | None
+Function: TypeAlias = Callable[[Array], Array]
+
+
+class Backend(ABC):
+    """One array library. Dtypes and devices cross this boundary as strings.
+
+    The defaults suit a library that behaves like NumPy.
+    """
+
+    name: str
+    #: The library's namespace, for functions that all of them spell alike.
+    xp: Any
+    #: Arrays can be written in place.
+    mutable = True
+    #: A view, once made, is always as good as a new one, so it may be cached.
+    lasting_views = True
+    #: The library whose functions act on these arrays without changing their type.
+    functions = "numpy"
+    #: `differentiate` and `jacobian` work.
+    autodiff = False
+    #: The module of safetensors that reads and writes what `export` gives.
+    safetensors = "numpy"
+
+    def __reduce__(self) -> str:
+        return "BACKEND"  # each module's one instance
+
+    # Dtypes
+
+    def dtype_of(self, array: Array) -> str:
+        """Name an array's dtype, or whatever else makes it unfit to be a buffer."""
+        return NUMPY_NAMES.get(array.dtype) or str(array.dtype.name)
+
+    def dtype(self, name: str) -> Any:
+        """Return the library's own dtype, or raise TypeError if it has none by that name."""
+        try:
+            return np.dtype(name)
+        except TypeError:
+            raise TypeError(f"{self.name} has no {name}; choose another with dtype=") from None
+
+    def has_dtype(self, name: str) -> bool:
+        try:
+            self.dtype(name)
+        except TypeError:
+            return False
+        return True
+
+    def default_float(self) -> str:
+        return "float64"
+
+    def solver_dtype(self, name: str) -> str:
+        """Return the dtype in which a solver's callbacks see a start vector of this one."""
+        return name
+
+    def promote(self, names: Sequence[str]) -> str:
+        return str(self.xp.result_type(*map(self.dtype, names)).name)
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        """Return `array` in another dtype, or itself if it has that one."""
+        return self.call(array, array.astype, self.dtype(dtype), copy=False)
+
+    # Places
+
+    @abstractmethod
+    def device_of(self, array: Array) -> Device: ...
+
+    @abstractmethod
+    def device(self, spec: Any) -> str:
+        """Spell a device the way `device_of` does, or raise if it does not exist."""
+
+    def default_device(self) -> Device:
+        return self.device(None)
+
+    def counterpart(self, device: Any) -> str:
+        """Name the back end that takes over when these arrays are sent to `device`."""
+        return self.name
+
+    @abstractmethod
+    def from_host(self, array: Array, device: Device) -> Array:
+        """Adopt a NumPy array, sharing its memory where possible."""
+
+    def to_host(self, array: Array) -> Array:
+        """Return a NumPy array, sharing memory where possible."""
+        return np.asarray(array)
+
+    def move(self, array: Array, device: Device) -> Array:
+        return array
+
+    def detach(self, array: Array) -> Array:
+        """Return the same memory with no autodiff history."""
+        return array
+
+    def has_values(self, array: Array) -> bool:
+        """Tell a real array from one that only stands for a shape and a dtype."""
+        return True
+
+    def export(self, array: Array) -> Array:
+        """Return a host array that safetensors can write: it must be C-contiguous."""
+        return np.asarray(self.to_host(array), order="C")
+
+    def call(self, near: Array, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function so that its result lands on the device of `near`."""
+        return function(*args, **kwargs)
+
+    # Making buffers
+
+    def numbers(self, values: Any, dtype: str, device: Device) -> Array:
+        """Turn a number, or evenly nested lists of numbers, into an array."""
+        return self.from_host(np.array(values, self.dtype(dtype)), device)
+
+    def operand(self, number: Any) -> Any:
+        """Return a number in a form that the library's operators take."""
+        return number
+
+    @abstractmethod
+    def zeros(self, shape: Shape, dtype: str, device: Device) -> Array: ...
+
+    def join(self, values: Sequence[Any], shapes: list[Shape], dtype: str | None) -> Array | None:
+        """Pack in bulk if that needs no decision: exact shapes, one place and one dtype.
+
+        Otherwise return None, and the caller goes through the values one by one.
+        """
+        return None
+
+    def concatenate(
+        self, parts: list[Array], shapes: list[Shape], batch: Shape, dtype: str, device: Device
+    ) -> Array:
+        """Copy each part, of shape ``shape`` or ``batch + shape``, once into a new buffer."""
+        out = self.zeros((*batch, sum(map(math.prod, shapes))), dtype, device)
+        self.fill(out, parts, shapes)
+        return out
+
+    def fill(self, out: Array, parts: list[Array], shapes: list[Shape]) -> None:
+        """Like `concatenate`, into a buffer that the parts do not overlap."""
+        batch, start = tuple(out.shape[:-1]), 0
+        for part, shape in zip(parts, shapes, strict=True):
+            stop = start + math.prod(shape)
+            self.write(out, out[..., start:stop].reshape(batch + shape), ..., part)
+            start = stop
+
+    def copy(self, array: Array) -> Array:
+        return self.call(array, array.copy)
+
+    def duplicate(self, array: Array) -> Array:
+        """Return a copy that shares nothing with `array`, not even autodiff history."""
+        return self.copy(array)
+
+    def compact(self, array: Array) -> Array:
+        """Return an array that can be pickled without the rest of its base."""
+        return array
+
+    def snapshot(self, array: Array) -> Array:
+        """Return a copy for a callback to keep, read-only if the library can say so."""
+        return self.copy(array)
+
+    # Reading and writing
+
+    def leaf(
+        self, data: Array, axis: Axis, start: int, stop: int, shape: Shape, owner: Any
+    ) -> Array:
+        """Return one leaf's view. A back end may keep notes in ``vars(owner)``."""
+        if data.ndim == 1:
+            if not shape:
+                return data[start]
+            return data[start:stop] if len(shape) == 1 else data[start:stop].reshape(shape)
+        return data[..., start:stop].reshape((*data.shape[:-1], *shape))
+
+    def check_write(self, data: Array, value: Any) -> str | None:
+        """Say why `value` cannot be written into `data` in place, if it cannot."""
+        return None
+
+    def write(self, data: Array, target: Array, index: Any, value: Any) -> None:
+        """Do ``target[index] = value``, where `target` is a view of the buffer `data`."""
+        self.call(data, target.__setitem__, index, value)
+
+    def assign(self, data: Array, region: Region, value: Any) -> Array:
+        """Return `data` with `value` in a region: the same array, if it is mutable."""
+        self.write(data, region.view(data), ..., value)
+        return data
+
+    def overlaps(self, first: Array, second: Array) -> bool:
+        """Tell whether two arrays might share memory, from their addresses alone."""
+        return False
+
+    # Dispatch and derivatives
+
+    def role(self, function: Any) -> str:
+        """Classify one of the library's functions for the dispatcher."""
+        return "other"
+
+    def differentiate(self, function: Function, x: Array) -> tuple[Array, Array]:
+        """Return a scalar function's value and gradient. Calls may nest."""
+        raise NotImplementedError
+
+    def jacobian(self, function: Function, x: Array) -> Array | None:
+        """Return a 1-D function's Jacobian, or None if no derivative reaches `x`."""
+        raise NotImplementedError
+
+
+def split_device(spec: Any) -> tuple[str, int | None]:
+    """Read "cuda" or "cuda:1" as a platform and an index."""
+    platform, _, index = str(spec).partition(":")
+    if index and not index.isdecimal():
+        raise TypeError(f"{spec!r} is not a device")
+    return "cuda" if platform == "gpu" else platform, int(index) if index else None

@@ -1,0 +1,130 @@
+"""The JAX back end."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .base import Array, Backend, Device, Function, split_device
+
+if TYPE_CHECKING:
+    from .._axis import Axis, Region, Shape
+
+
+class Jax(Backend):
+    name = "jax"
+    xp = jnp
+    mutable = False
+    # A slice is a copy, and under `jit` it is a tracer that must not outlive the trace.
+    lasting_views = False
+    functions = "jax"
+    autodiff = True
+
+    def dtype(self, name: str) -> Any:
+        dtype = super().dtype(name)
+        if dtype.char in "gG" or jax.dtypes.canonicalize_dtype(dtype) != dtype:
+            raise TypeError(f"jax has no {name} here; choose another with dtype=, or enable x64")
+        return dtype
+
+    def default_float(self) -> str:
+        return str(jnp.result_type(float).name)
+
+    def device_of(self, array: Array) -> Device:
+        # JAX itself moves an array that is not committed to a device to where it is used.
+        if isinstance(array, jax.core.Tracer):
+            return None
+        names = sorted(map(_spell, array.devices()))
+        return ",".join(names) if array.committed else None
+
+    def device(self, spec: Any) -> str:
+        return _spell(spec if isinstance(spec, jax.Device) else _find(spec))
+
+    def default_device(self) -> Device:
+        return None
+
+    def from_host(self, array: Array, device: Device) -> Array:
+        # JAX assumes that its arrays never change, so it must not share the caller's memory.
+        return self.move(jnp.array(np.array(array, array.dtype.newbyteorder("="))), device)
+
+    def move(self, array: Array, device: Device) -> Array:
+        if device is None or "," in device or device == self.device_of(array):
+            return array
+        return jax.device_put(array, _find(device))
+
+    def has_values(self, array: Array) -> bool:
+        return isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer)
+
+    def zeros(self, shape: Shape, dtype: str, device: Device) -> Array:
+        target = None if device is None or "," in device else _find(device)
+        return jnp.zeros(shape, self.dtype(dtype), device=target)
+
+    def concatenate(
+        self, parts: list[Array], shapes: list[Shape], batch: Shape, dtype: str, device: Device
+    ) -> Array:
+        if not parts:
+            return self.zeros((*batch, 0), dtype, device)
+        return self.move(_concatenate(parts, tuple(shapes), batch, self.dtype(dtype)), device)
+
+    def leaf(
+        self, data: Array, axis: Axis, start: int, stop: int, shape: Shape, owner: Any
+    ) -> Array:
+        if getattr(data, "shape", ())[-1:] != (axis.size,):
+            raise ValueError(
+                f"read: the axis has {axis.size} values, but a JAX transformation has replaced "
+                f"the data with {getattr(data, 'shape', data)!r}"
+            )
+        return data[..., start:stop].reshape((*data.shape[:-1], *shape))
+
+    def check_write(self, data: Array, value: Any) -> str | None:
+        return "JAX arrays are immutable; use x = replace(x, {path: value})"
+
+    def assign(self, data: Array, region: Region, value: Any) -> Array:
+        batch = data.shape[:-1]
+        value = jnp.broadcast_to(jnp.asarray(value).astype(data.dtype), batch + region.shape)
+        where = region.positions().ravel() if region.columns else slice(region.start, region.stop)
+        return data.at[..., where].set(value.reshape(*batch, math.prod(region.shape)))
+
+    def differentiate(self, function: Function, x: Array) -> tuple[Array, Array]:
+        return jax.value_and_grad(function)(x)
+
+    def jacobian(self, function: Function, x: Array) -> Array | None:
+        # Reverse mode is the one that custom derivatives, such as an ODE adjoint, support.
+        y, pull_back = jax.vjp(function, x)
+        if len(y) > max(8 * len(x), 64):
+            try:
+                return jax.jacfwd(function)(x)
+            except TypeError:
+                pass
+        return jax.vmap(pull_back)(jnp.eye(len(y), dtype=y.dtype))[0]
+
+
+def _flatten_all(parts: list[Array], shapes: tuple[Shape, ...], batch: Shape, dtype: Any) -> Array:
+    flat = [
+        jnp.broadcast_to(part.astype(dtype), batch + shape).reshape(*batch, math.prod(shape))
+        for part, shape in zip(parts, shapes, strict=True)
+    ]
+    return jnp.concatenate(flat, axis=-1)
+
+
+# Op by op, each reshape would be a copy. Compiled, they fuse with the concatenation.
+_concatenate = jax.jit(_flatten_all, static_argnums=(1, 2, 3))
+
+
+def _spell(device: Any) -> str:
+    platform = split_device(device.platform)[0]
+    return "cpu" if (platform, device.id) == ("cpu", 0) else f"{platform}:{device.id}"
+
+
+def _find(spec: Any) -> Any:
+    platform, index = split_device(spec)
+    try:
+        return next(d for d in jax.devices(platform) if index in (None, d.id))
+    except (RuntimeError, StopIteration):
+        raise TypeError(f"JAX has no device {spec!r} here") from None
+
+
+BACKEND = Jax()

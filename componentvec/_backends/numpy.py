@@ -1,0 +1,98 @@
+"""The NumPy back end."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._dtypes import KINDS, NUMBERS, NUMPY_NAMES, Kind
+from .base import Array, Backend, Device, split_device
+
+if TYPE_CHECKING:
+    from .._axis import Shape
+
+_ARRAYS = frozenset([np.ndarray])
+_REALS = frozenset(cls for cls, kind in NUMBERS.items() if Kind.BOOL < kind <= Kind.FLOAT)
+
+_ROLES: dict[Any, str] = {np.stack: "stack", np.where: "where", np.clip: "pointwise"}
+_ROLES |= dict.fromkeys([np.zeros_like, np.ones_like, np.empty_like, np.full_like], "pointwise")
+_ROLES |= dict.fromkeys([np.vdot, np.inner, np.allclose, np.isclose, np.array_equal], "paired")
+_ROLES |= {np.vecdot: "paired", np.matmul: "matmul", np.dot: "matmul", np.outer: "outer"}
+_ROLES |= {np.linalg.solve: "solve", np.linalg.inv: "inv"}
+
+
+class NumPy(Backend):
+    name = "numpy"
+    xp = np
+
+    def dtype_of(self, array: Array) -> str:
+        # A mask would be lost, and a matrix cannot have one dimension.
+        if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray | np.matrix):
+            return type(array).__name__
+        return super().dtype_of(array)
+
+    def solver_dtype(self, name: str) -> str:
+        return "complex128" if KINDS[name] == Kind.COMPLEX else "float64"
+
+    def device_of(self, array: Array) -> Device:
+        return "cpu"
+
+    def device(self, spec: Any) -> str:
+        if split_device(spec or "cpu")[0] != "cpu":
+            raise TypeError(f"NumPy arrays live on the 'cpu', not on {spec!r}")
+        return "cpu"
+
+    def counterpart(self, device: Any) -> str:
+        return "cupy" if "cuda" in str(device).lower() else self.name
+
+    def from_host(self, array: Array, device: Device) -> Array:
+        return array
+
+    def zeros(self, shape: Shape, dtype: str, device: Device) -> Array:
+        return np.zeros(shape, self.dtype(dtype))
+
+    def join(self, values: Sequence[Any], shapes: list[Shape], dtype: str | None) -> Array | None:
+        types = set(map(type, values))
+        if types == _ARRAYS:
+            arrays, found = values, [value.shape for value in values]
+        elif types <= _REALS:
+            if any(shapes) or (dtype is not None and KINDS[dtype] < Kind.FLOAT):
+                return None
+            return np.array(values, dtype or "float64")
+        elif types - _REALS == _ARRAYS:
+            arrays = [value for value in values if type(value) is np.ndarray]
+            found = [value.shape if type(value) is np.ndarray else () for value in values]
+        else:
+            return None
+
+        dtypes = {array.dtype for array in arrays}
+        name = NUMPY_NAMES.get(dtypes.pop())
+        if dtypes or name is None or dtype not in (None, name) or found != shapes:
+            return None
+        if arrays is not values and KINDS[name] < Kind.FLOAT:
+            return None
+        return np.concatenate(values, axis=None, dtype=name)
+
+    def snapshot(self, array: Array) -> Array:
+        copy = array.copy()
+        copy.setflags(write=False)
+        return copy
+
+    def check_write(self, data: Array, value: Any) -> str | None:
+        if data.flags.writeable:
+            return None
+        return "the buffer is read-only, as a solver callback's input is; write to a copy()"
+
+    def write(self, data: Array, target: Array, index: Any, value: Any) -> None:
+        target[index] = value
+
+    def overlaps(self, first: Array, second: Array) -> bool:
+        return np.may_share_memory(first, second)
+
+    def role(self, function: Any) -> str:
+        return _ROLES.get(function, "other")
+
+
+BACKEND = NumPy()

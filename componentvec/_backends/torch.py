@@ -1,0 +1,262 @@
+"""The PyTorch back end."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch.autograd import forward_ad
+
+from .._dtypes import KINDS
+from .base import Array, Backend, Device, Function
+from .torch_split import address, split_leaf
+
+if TYPE_CHECKING:
+    from .._axis import Axis, Shape
+
+_DTYPES = {name: getattr(torch, name) for name in KINDS if hasattr(torch, name)}
+_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+_TENSORS = frozenset([torch.Tensor, torch.nn.Parameter])
+
+#: The functions that keep names, in `torch`, `torch.special`, `torch.nn.functional` and as methods.
+POINTWISE = frozenset(
+    """
+    abs absolute acos acosh add addcdiv addcmul angle arccos arccosh arcsin arcsinh arctan arctan2
+    arctanh asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_not bitwise_or
+    bitwise_right_shift bitwise_xor ceil celu clamp clamp_max clamp_min clip clone conj
+    conj_physical copysign cos cosh deg2rad detach digamma div divide elu empty_like eq erf erfc
+    erfinv exp exp2 expit expm1 fix float_power floor floor_divide fmax fmin fmod frac frexp
+    full_like gammaln ge gelu greater greater_equal gt hardtanh heaviside hypot i0 imag isfinite
+    isinf isnan isneginf isposinf ldexp le leaky_relu lerp less less_equal lgamma log log10 log1p
+    log2 log_sigmoid logaddexp logaddexp2 logical_and logical_not logical_or logical_xor logit lt
+    maximum minimum mish mul multiply nan_to_num ne neg negative nextafter not_equal ones_like
+    positive pow rad2deg rand_like randint_like randn_like real reciprocal relu relu6 remainder
+    round rsqrt rsub selu sgn sigmoid sign signbit silu sin sinc sinh softplus softsign sqrt square
+    sub subtract tan tanh true_divide trunc xlogy zeros_like
+    """.split()
+)
+_OPERATORS = "add sub mul div truediv floordiv mod pow and or xor lshift rshift".split()
+
+_ROLES = dict.fromkeys([*POINTWISE, *(f"{name}_" for name in POINTWISE), "copy_"], "pointwise")
+_ROLES |= {f"__{form}{name}__": "pointwise" for name in _OPERATORS for form in ("", "r", "i")}
+_ROLES |= {f"__{name}__": "pointwise" for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+_ROLES |= dict.fromkeys(["dot", "vdot", "inner", "dist", "equal", "allclose", "isclose"], "paired")
+_ROLES |= dict.fromkeys(["mse_loss", "l1_loss", "cosine_similarity", "min", "max"], "paired")
+_ROLES |= {"stack": "stack", "where": "where", "matmul": "matmul", "__matmul__": "matmul"}
+_ROLES |= {"outer": "outer", "linalg_solve": "solve", "linalg_inv": "inv"}
+
+
+class Torch(Backend):
+    name = "torch"
+    xp = torch
+    # A view remembers the grad mode and the version that it was made under.
+    lasting_views = False
+    functions = "torch"
+    autodiff = True
+    safetensors = "torch"
+
+    def dtype_of(self, array: Array) -> str:
+        if array.layout != torch.strided:
+            return str(array.layout)
+        return _NAMES.get(array.dtype) or str(array.dtype)
+
+    def dtype(self, name: str) -> Any:
+        if name not in _DTYPES:
+            raise TypeError(f"torch has no {name}; choose another with dtype=")
+        return _DTYPES[name]
+
+    def default_float(self) -> str:
+        return _NAMES[torch.get_default_dtype()]
+
+    def promote(self, names: Sequence[str]) -> str:
+        return _NAMES[reduce(torch.promote_types, [self.dtype(name) for name in names])]
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        return array.to(self.dtype(dtype))
+
+    def device_of(self, array: Array) -> Device:
+        return str(array.device)
+
+    def device(self, spec: Any) -> str:
+        try:
+            return str(torch.empty(0, device=spec).device)
+        except (RuntimeError, AssertionError, ImportError) as error:
+            reason = str(error).partition("\n")[0]
+            raise TypeError(f"PyTorch has no device {spec!r} here: {reason}") from None
+
+    def from_host(self, array: Array, device: Device) -> Array:
+        shareable = array.flags.writeable and array.dtype.isnative
+        if not shareable or any(step < 0 or step % array.itemsize for step in array.strides):
+            array = array.astype(array.dtype.newbyteorder("="), order="C")
+        return self.move(torch.from_numpy(array), device)
+
+    def to_host(self, array: Array) -> Array:
+        return array.numpy(force=True)
+
+    def move(self, array: Array, device: Device) -> Array:
+        return array if device is None else array.to(device)
+
+    def detach(self, array: Array) -> Array:
+        return array.detach().resolve_conj().resolve_neg()
+
+    def has_values(self, array: Array) -> bool:
+        return not (torch.compiler.is_compiling() or array.is_meta or address(array) is None)
+
+    def export(self, array: Array) -> Array:
+        return self.detach(array).cpu().contiguous()
+
+    def numbers(self, values: Any, dtype: str, device: Device) -> Array:
+        if isinstance(values, list):
+            values = [self.operand(value) for value in values]
+        host = torch.tensor(self.operand(values), dtype=self.dtype(dtype), device="cpu")
+        # CUDA stages pageable memory before the call returns, so there is no need to wait.
+        staged = device is not None and device.startswith("cuda")
+        return host.to(device or self.device(None), non_blocking=staged)
+
+    def operand(self, number: Any) -> Any:
+        return number.item() if isinstance(number, np.generic) else number
+
+    def zeros(self, shape: Shape, dtype: str, device: Device) -> Array:
+        return torch.zeros(shape, dtype=self.dtype(dtype), device=device)
+
+    def join(self, values: Sequence[Any], shapes: list[Shape], dtype: str | None) -> Array | None:
+        if not {type(value) for value in values} <= _TENSORS:
+            return None
+        kinds = {(value.dtype, value.device, value.layout) for value in values}
+        name = self.dtype_of(values[0])
+        if len(kinds) > 1 or name not in KINDS or dtype not in (None, name):
+            return None
+        if [value.shape for value in values] != shapes:
+            return None
+        if not all(value.is_contiguous() for value in values):
+            return None
+        return torch.cat([v if len(s) == 1 else v.flatten() for v, s in zip(values, shapes)])  # noqa: B905
+
+    def concatenate(
+        self, parts: list[Array], shapes: list[Shape], batch: Shape, dtype: str, device: Device
+    ) -> Array:
+        native = self.dtype(dtype)
+        # `cat` is few launches and one backward pass. But it needs flat inputs of one dtype, and
+        # making those can copy, so it is used only where that is free or autograd calls for it.
+        free = all(part.is_contiguous() and part.dtype == native for part in parts)
+        if not parts or not (free or any(_is_traced(part) for part in parts)):
+            return super().concatenate(parts, shapes, batch, dtype, device)
+        flat = []
+        for part, shape in zip(parts, shapes, strict=True):
+            lead = part.shape[: part.ndim - len(shape)]
+            flat.append(part.reshape(*lead, math.prod(shape)).to(native).expand(*batch, -1))
+        return torch.cat(flat, dim=-1)
+
+    def fill(self, out: Array, parts: list[Array], shapes: list[Shape]) -> None:
+        if any(_is_traced(part) for part in parts):
+            # Each write into a view would cost backward a pass over the whole buffer.
+            dtype, device = self.dtype_of(out), self.device_of(out)
+            self.write(
+                out, out, ..., self.concatenate(parts, shapes, out.shape[:-1], dtype, device)
+            )
+        else:
+            super().fill(out, parts, shapes)
+
+    def copy(self, array: Array) -> Array:
+        return array.clone(memory_format=torch.contiguous_format)
+
+    def duplicate(self, array: Array) -> Array:
+        return self.copy(array.detach()).requires_grad_(array.requires_grad)
+
+    def compact(self, array: Array) -> Array:
+        whole = array.is_leaf and array.untyped_storage().nbytes() == array.nbytes
+        return array if whole else self.duplicate(array)
+
+    def leaf(
+        self, data: Array, axis: Axis, start: int, stop: int, shape: Shape, owner: Any
+    ) -> Array:
+        tracked = data.requires_grad and torch.is_grad_enabled()
+        if tracked and stop > start and not torch.compiler.is_compiling():
+            return split_leaf(data, axis, start, shape, vars(owner))
+        return super().leaf(data, axis, start, stop, shape, owner)
+
+    def check_write(self, data: Array, value: Any) -> str | None:
+        if _is_parameter(data) and getattr(value, "requires_grad", False):
+            return (
+                "the buffer is an autograd leaf, so a value that requires grad cannot be written "
+                "into it; use replace() to keep the gradient, or torch.no_grad() to drop it"
+            )
+        return None
+
+    def write(self, data: Array, target: Array, index: Any, value: Any) -> None:
+        if _is_parameter(data):
+            with torch.no_grad():
+                target[index] = value
+        else:
+            target[index] = value
+
+    def overlaps(self, first: Array, second: Array) -> bool:
+        if torch.compiler.is_compiling():
+            return True
+        a, b = address(first), address(second)
+        if a is None or b is None:
+            return True
+        return a < b + _extent(second) and b < a + _extent(first)
+
+    def role(self, function: Any) -> str:
+        return _ROLES.get(getattr(function, "__name__", "").removeprefix("special_"), "other")
+
+    def differentiate(self, function: Function, x: Array) -> tuple[Array, Array]:
+        nested = _is_traced(x)
+        with torch.enable_grad():
+            x = x if nested else x.detach().requires_grad_()
+            value = function(x)
+            gradient = None
+            if value.requires_grad:
+                (gradient,) = torch.autograd.grad(value, x, create_graph=nested, allow_unused=True)
+        return value, gradient
+
+    def jacobian(self, function: Function, x: Array) -> Array | None:
+        with torch.enable_grad():
+            x = x.detach().requires_grad_()
+            y = function(x)
+            if not y.requires_grad:
+                return None
+            if len(y) > max(8 * len(x), 64):
+                try:
+                    return _forward_jacobian(function, x.detach())
+                except (NotImplementedError, RuntimeError):
+                    pass  # some operation has no forward mode; reverse mode is only slower
+            rows = [torch.autograd.grad(v, x, retain_graph=True, allow_unused=True)[0] for v in y]
+        if any(row is None for row in rows):
+            return None
+        return torch.stack(rows) if rows else x.new_zeros(0, len(x))
+
+
+def _forward_jacobian(function: Function, x: Array) -> Array:
+    columns = []
+    with forward_ad.dual_level():
+        for direction in torch.eye(len(x), dtype=x.dtype, device=x.device):
+            y = function(forward_ad.make_dual(x, direction))
+            columns.append(forward_ad.unpack_dual(y).tangent)
+    if any(column is None for column in columns):
+        raise NotImplementedError
+    return torch.stack(columns, dim=1)
+
+
+def _is_traced(array: Array) -> bool:
+    """Tell whether autograd, `torch.func` or the compiler follows what happens to a tensor."""
+    if torch.compiler.is_compiling() or (array.requires_grad and torch.is_grad_enabled()):
+        return True
+    return address(array) is None
+
+
+def _is_parameter(data: Array) -> bool:
+    return bool(data.requires_grad and data.is_leaf and torch.is_grad_enabled())
+
+
+def _extent(array: Array) -> int:
+    last = sum((n - 1) * step for n, step in zip(array.shape, array.stride(), strict=True))
+    return int((last + 1) * array.element_size()) if array.numel() else 0
+
+
+BACKEND = Torch()

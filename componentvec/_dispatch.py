@@ -1,0 +1,226 @@
+"""What NumPy's and PyTorch's functions do with containers: which keep names, and how."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from ._axis import Axis
+from ._backends import Array, Backend, backend_of
+from ._compare import merge
+from ._dtypes import KINDS, number_kind
+from ._named import Named
+from ._place import place_of
+
+Axes = tuple[Axis | None, ...]
+
+
+class Operand:
+    """A container whose last dimensions have names: a vector has one, a matrix two."""
+
+    __slots__ = ()
+
+    _data: Array
+    _backend: Backend
+
+    @property
+    def _axes(self) -> Axes:
+        raise NotImplementedError
+
+    def _like(self, data: Array, axes: Axes) -> Self:
+        """Return a container of this kind, on this back end."""
+        raise NotImplementedError
+
+
+class Call:
+    """One call of a function, some of whose arguments are containers."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        library: str | None = None,
+    ) -> None:
+        self.name, self.function, self.args, self.kwargs = name, function, args, kwargs
+        #: Whose function it is. None is an operator, which every library has.
+        self.library = library
+        self.values = list(_flatten([*args, *kwargs.values()]))
+        self.named = [value for value in self.values if isinstance(value, Operand)]
+
+    def run(self) -> Any:
+        """Call the function on the buffers."""
+        args = _unwrap(self.args)
+        kwargs = {key: _unwrap(value) for key, value in self.kwargs.items()}
+        first = self.named[0]
+        return first._backend.call(first._data, self.function, *args, **kwargs)
+
+    def check_places(self) -> None:
+        """Insist that the function and every array belong where the first container is."""
+        first = self.named[0]
+        place = place_of(first._data, first._backend)
+        if self.library is not None and self.library != place.backend.functions:
+            raise TypeError(
+                f"{self.name}: this is a {self.library} function, but the data is "
+                f"{place.where()}; use that library's own, or move the data with to()"
+            )
+        for value in self.values:
+            data = value._data if isinstance(value, Operand) else value
+            backend = backend_of(data)
+            if backend is None:
+                continue
+            other = place_of(data, backend)
+            if not place.holds(other):
+                raise TypeError(
+                    f"{self.name}: one operand is {place.where()} and another {other.where()}"
+                )
+            if other.dtype not in KINDS:
+                raise TypeError(f"{self.name}: expected a plain numeric array, got {other.dtype}")
+
+    def axes(self) -> Axes:
+        """Return the names that all the containers share."""
+        axes = self.named[0]._axes
+        for value in self.named[1:]:
+            if len(value._axes) != len(axes):
+                raise TypeError(
+                    f"{self.name}: elementwise arithmetic between a matrix and a vector could "
+                    "mean rows or columns; use x.data for columns, or x.data[:, None] for rows"
+                )
+            axes = tuple(shared(a, b, self.name) for a, b in zip(axes, value._axes, strict=True))
+        return axes
+
+
+def shared(first: Axis | None, second: Axis | None, op: str) -> Axis | None:
+    """Merge the names of two dimensions, either of which may have none."""
+    if first is None or second is None:
+        return second if first is None else first
+    return merge(first, second, op)
+
+
+def _flatten(values: Any) -> Iterator[Any]:
+    for value in values:
+        if type(value) in (list, tuple):
+            yield from _flatten(value)
+        else:
+            yield value
+
+
+def _unwrap(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)([_unwrap(item) for item in value])
+    return value._data if isinstance(value, Operand) else value
+
+
+def check_operand(value: Any, op: str) -> None:
+    """Refuse all but a number, an array and a container."""
+    if number_kind(value) is None and not isinstance(value, Operand) and not backend_of(value):
+        raise TypeError(
+            f"{op}: the other operand must be a number, an array or a vector with an equal axis, "
+            f"got {type(value).__name__}"
+        )
+
+
+def _check_shapes(call: Call, axes: Axes) -> None:
+    """Insist that the arrays broadcast, and never by stretching a named dimension."""
+    arrays = [v for v in _unwrap(call.values) if backend_of(v) is not None]
+    for back in range(1, max([array.ndim for array in arrays]) + 1):
+        axis = axes[-back] if back <= len(axes) else None
+        size = 1 if axis is None else axis.size
+        for array in arrays:
+            length = array.shape[-back] if back <= array.ndim else 1
+            if size == 1 and axis is None:
+                size = length
+            elif length != size and length != 1:
+                shapes = " and ".join([str(tuple(array.shape)) for array in arrays])
+                raise ValueError(
+                    f"{call.name}: the shapes {shapes} do not match: "
+                    f"dimension {-back} must be {size} or 1, got {length}"
+                )
+
+
+def _pointwise(call: Call) -> Any:
+    for value in (*call.args, *[v for k, v in call.kwargs.items() if k not in ("out", "shape")]):
+        if isinstance(value, list | tuple | dict | Named):
+            check_operand(value, call.name)
+    call.check_places()
+    axes = call.axes()
+    _check_shapes(call, axes)
+    result = call.run()
+
+    first = call.named[0]
+    in_place = call.name.endswith("_") and not call.name.endswith("__")
+    if in_place or call.name.startswith("__i"):
+        return call.args[0]
+    if isinstance(result, tuple):
+        outs = call.kwargs.get("out") or [None] * len(result)
+        return tuple(
+            _name(call, first, data, axes) if out is None else out
+            for data, out in zip(result, outs, strict=True)
+        )
+    if (out := call.kwargs.get("out")) is not None:
+        return out[0] if isinstance(out, tuple) else out
+    return _name(call, first, result, axes)
+
+
+def _name(call: Call, first: Operand, data: Any, axes: Axes) -> Operand:
+    if backend_of(data) is not first._backend or first._backend.dtype_of(data) not in KINDS:
+        raise TypeError(f"{call.name}: the result is not a numeric {first._backend.name} array")
+    for back, axis in enumerate(axes[::-1], 1):
+        if back > data.ndim or (axis is not None and data.shape[-back] != axis.size):
+            raise ValueError(f"{call.name}: the result's shape {data.shape} does not fit the axis")
+    return first._like(data, axes)
+
+
+def _where(call: Call) -> Any:
+    return _pointwise(call) if len(call.args) + len(call.kwargs) > 1 else call.run()
+
+
+def _stack(call: Call) -> Any:
+    call.library = None
+    call.check_places()
+    axes, first = call.axes(), call.named[0]
+    options = dict(call.kwargs)
+    position = options.pop("axis", options.pop("dim", (*call.args, 0)[1]))
+    ndim = first._data.ndim + 1
+    if ndim - len(axes) <= position < ndim or -len(axes) <= position < 0:
+        raise ValueError(
+            f"{call.name}: the new dimension must come before the named ones, got {position}"
+        )
+    arguments = (call.args[0], position, *call.args[2:])
+    result = Call(call.name, first._backend.xp.stack, arguments, options).run()
+    out = options.get("out")
+    return _name(call, first, result, axes) if out is None else out
+
+
+def paired(call: Call) -> Any:
+    """A plain result, from a function that pairs the values of its operands by position."""
+    if len(call.named) > 1:
+        call.library = None
+        call.check_places()
+        if len({len(value._axes) for value in call.named}) == 1:
+            call.axes()
+    return call.run()
+
+
+#: What to do for each role that a back end gives a function. The matrix adds its own.
+HANDLERS: dict[str, Callable[[Call], Any]] = {
+    "pointwise": _pointwise,
+    "where": _where,
+    "stack": _stack,
+    "paired": paired,
+}
+
+
+def dispatch(role: str, call: Call) -> Any:
+    if not call.named:  # the container is inside something that cannot be rebuilt
+        raise TypeError(f"{call.name}: pass vectors directly, or in a list or tuple")
+    return HANDLERS[role](call) if role in HANDLERS else call.run()
+
+
+def ufunc_role(ufunc: np.ufunc, method: str, backend: Backend) -> str:
+    if method != "__call__":
+        return "other"
+    return "pointwise" if ufunc.signature is None else backend.role(ufunc)

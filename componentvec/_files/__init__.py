@@ -1,0 +1,6 @@
+"""Saving and loading vectors."""
+
+from .reading import load
+from .writing import save
+
+__all__ = ["load", "save"]

@@ -1,0 +1,113 @@
+"""`load`."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from .._axis import Axis, Shape, leaves
+from .._backends import NUMPY, get_backend
+from .._create import check_axis
+from .._dtypes import KINDS
+from .._named import wrap
+from .._names import unknown
+from .._place import Place, admit, choose
+from .._vector import ComponentVector
+from .formats import Stored, format_of
+from .header import Header, decode
+
+
+def load(
+    path: str | os.PathLike[str],
+    axis: Axis | None = None,
+    *,
+    backend: str | None = None,
+    device: Any = None,
+    dtype: Any = None,
+) -> ComponentVector:
+    """Read a vector from an ``.npz`` or ``.safetensors`` file, whichever tool wrote it.
+
+    With `axis`, just those paths are read, in that order. The result is NumPy unless `backend` or
+    `device` says otherwise. Nothing is ever unpickled.
+    """
+    path = Path(path)
+    chosen, op = format_of(path, "load"), f"load: {str(path)!r}"
+    if axis is not None:
+        check_axis(axis, "load")
+    if backend is not None:
+        get_backend(backend)
+    try:
+        with chosen.open(path, backend) as stored:
+            return _read(stored, axis, op, backend, device, dtype)
+    except ValueError as error:
+        raise ValueError(f"{op}: {str(error).removeprefix(op + ': ')}") from None
+
+
+def _read(
+    stored: Stored, axis: Axis | None, op: str, backend: str | None, device: Any, dtype: Any
+) -> ComponentVector:
+    header = None if stored.metadata is None else _checked(decode(stored.metadata), stored)
+    if axis is None:
+        shapes = {name: shape for name, (shape, _) in stored.arrays.items()}
+        axis = Axis(shapes) if header is None else header.axis
+    wanted = list(leaves(axis))
+    batch = _batch(wanted, stored, header, op)
+
+    names = [name for name, _, _ in wanted]
+    for name in names:
+        if stored.arrays[name][1] not in KINDS:
+            raise ValueError(f"{name!r} holds {stored.arrays[name][1]}, which a vector cannot")
+    dtypes = [header.dtype] if header else [stored.arrays[name][1] for name in names]
+    sources = {Place(NUMPY, "cpu", name): 0 for name in dtypes}
+    try:
+        place = choose(sources, set(), "load", str, backend, device, dtype)
+    except TypeError as error:
+        raise TypeError(f"{op}: {str(error).removeprefix('load: ')}") from None
+
+    # Leaf by leaf, so that only one is in memory beside the buffer.
+    filling = place if place.backend.mutable else Place(NUMPY, "cpu", place.dtype)
+    data = filling.backend.zeros((*batch, axis.size), filling.dtype, filling.device)
+    for name, start, shape in wanted:
+        leaf = admit(
+            stored.read(name), filling, op, name.__str__, move=True, cast=dtype is not None
+        )
+        filling.backend.fill(data[..., start : start + math.prod(shape)], [leaf], [shape])
+        del leaf
+    if filling is not place:
+        data = place.backend.from_host(data, place.device)
+    x: ComponentVector = wrap(data, axis, place.backend)
+    return x
+
+
+def _checked(header: Header, stored: Stored) -> Header:
+    """Insist that the metadata describes just the arrays that are there."""
+    claimed = header.axis.shapes()
+    for name in stored.arrays:
+        if name not in claimed:
+            raise ValueError(f"it holds {name!r}, which its metadata does not list")
+    for name, shape in claimed.items():
+        expected = (header.batch + shape, header.dtype)
+        if stored.arrays.get(name) != expected:
+            raise ValueError(
+                f"its metadata gives {name!r} the shape and dtype {expected}, "
+                f"but it holds {stored.arrays.get(name, 'no such array')}"
+            )
+    return header
+
+
+def _batch(
+    wanted: list[tuple[str, int, Shape]], stored: Stored, header: Header | None, op: str
+) -> Shape:
+    """Check the stored shapes against the axis, and return the dimensions that all of them add."""
+    batch = None if header is None else header.batch
+    for name, _, shape in wanted:
+        if name not in stored.arrays:
+            raise KeyError(f"{op}: {unknown(name, stored.arrays)}")
+        found = stored.arrays[name][0]
+        if batch is None:
+            batch = found[: max(len(found) - len(shape), 0)]
+        if found != batch + shape:
+            raise ValueError(f"{name!r} must have shape {batch + shape}, but it has {found}")
+    return batch or ()

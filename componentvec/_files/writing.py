@@ -1,0 +1,61 @@
+"""`save`."""
+
+from __future__ import annotations
+
+import math
+import os
+import secrets
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from .._axis import leaves
+from .._create import check_vector
+from .._vector import ComponentVector
+from .formats import NPZ, SAFETENSORS, format_of
+from .header import Header, encode
+
+
+def save(path: str | os.PathLike[str], x: ComponentVector) -> None:
+    """Write a vector to an ``.npz`` or ``.safetensors`` file, each leaf under its path.
+
+    The file is replaced in one step, so a failure or a kill leaves the old one whole.
+    """
+    check_vector(x, "save")
+    path = Path(path)
+    chosen = format_of(path, "save")
+    axis, backend = x._axis, x._backend
+    data = backend.detach(x._data)
+    batch, dtype = tuple(data.shape[:-1]), backend.dtype_of(data)
+    if not chosen.holds(dtype):
+        other = SAFETENSORS if chosen is NPZ else NPZ
+        raise TypeError(f"save: {chosen.suffix} cannot hold {dtype}; use {other.suffix}")
+    views = (
+        (name, data[..., start : start + math.prod(shape)].reshape(batch + shape))
+        for name, start, shape in leaves(axis)
+    )
+    with _replacing(path) as draft:
+        chosen.write(draft, views, backend, encode(Header(axis, batch, dtype)))
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """Yield a new file beside `path`, which takes its place if the block succeeds."""
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        draft.touch(exist_ok=False)
+    except OSError as error:
+        raise type(error)(error.errno, error.strerror, str(path)) from None
+    try:
+        # As if the file had been opened for writing: its old mode, or what the umask leaves.
+        mode = stat.S_IMODE((target if target.exists() else draft).stat().st_mode)
+        draft.chmod(0o600)
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.chmod(mode)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

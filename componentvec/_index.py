@@ -1,0 +1,67 @@
+"""Indexing a vector by position, as its buffer is indexed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ._backends import backend_of
+from ._compare import merge
+from ._named import Named, wrap
+from ._tree import as_leaf, is_record, not_a_leaf
+from ._write import apply, check_writable, everything, resolve, store
+
+
+def _plain(x: Named, index: Any, op: str) -> Any:
+    """Replace a vector in an index, such as the mask ``x > 0``, with its buffer."""
+    if isinstance(index, tuple):
+        return tuple([_plain(x, part, op) for part in index])
+    if isinstance(index, str):
+        raise TypeError(f"{op}: a name cannot be one of several indices; use x[{index!r}][...]")
+    if isinstance(index, Named):
+        merge(x._axis, index._axis, op)
+        return index._data
+    return index
+
+
+def _keeps_names(index: Any, ndim: int) -> bool:
+    """Tell whether an index touches only the batch dimensions."""
+    parts = index if isinstance(index, tuple) else (index,)
+    if any(part is ... for part in parts[:-1]):
+        return False
+    return sum(_dimensions(part) for part in parts) < ndim
+
+
+def _dimensions(part: Any) -> int:
+    """Count the dimensions that one part of an index uses up."""
+    if part is None or part is ... or isinstance(part, bool | np.bool_):
+        return 0
+    if isinstance(part, list):
+        part = np.asarray(part)
+    backend = backend_of(part)
+    return int(part.ndim) if backend is not None and backend.dtype_of(part) == "bool" else 1
+
+
+def get(x: Named, index: Any) -> Any:
+    index, data, backend = _plain(x, index, "index"), x._data, x._backend
+    found = backend.call(data, data.__getitem__, index)
+    return wrap(found, x._axis, backend) if _keeps_names(index, data.ndim) else found
+
+
+def put(x: Named, index: Any, value: Any) -> None:
+    op = "assignment"
+    index, data, backend = _plain(x, index, op), x._data, x._backend
+    check_writable(data, backend, None, op, "")
+    target = backend.call(data, data.__getitem__, index)
+    if is_record(value):
+        whole = isinstance(index, slice) and index == slice(None)
+        if not (whole or _keeps_names(index, data.ndim)):
+            raise TypeError(f"{op}: this index has no names, so it takes a number or an array")
+        changes = resolve(everything(x._axis, value), op, complete=True)
+        value = apply(backend.copy(target), backend, changes, op, fresh=True)
+    elif (leaf := as_leaf(value)) is None:
+        raise not_a_leaf(op, "data", value)
+    else:
+        value = leaf
+    store(data, backend, data, index, value, tuple(target.shape), "data")

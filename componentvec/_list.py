@@ -1,0 +1,108 @@
+"""`ComponentList`: a group whose names are 0 ... n-1."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from typing import Any, Generic, SupportsIndex, TypeVar, overload
+
+from ._axis import Axis, missing
+from ._backends import Array
+from ._named import Named, at_path, check_buffer, child, has_name, span, wrap
+from ._pytree import register
+from ._repr import vector_html, vector_text
+from ._write import assign
+
+_Item = TypeVar("_Item")
+
+
+class ComponentList(Named, Generic[_Item]):
+    """A list inside a vector. It is reached by name, and never made directly.
+
+    It has no attributes of its own: where all items have one layout, every name is a column.
+
+    >>> x = ComponentVector(balls=[{"pos": [0, 1], "m": 2}, {"pos": [3, 4], "m": 5}])
+    >>> x.balls[1].pos, x.balls.m
+    (array([3., 4.]), array([2., 5.]))
+    """
+
+    __slots__ = ()
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise TypeError("a ComponentList is part of a vector: use ComponentVector(name=[...]).name")
+
+    def __len__(self) -> int:
+        return len(self._axis._names)
+
+    def __iter__(self) -> Iterator[_Item]:
+        return (child(self, str(i)) for i in range(len(self)))
+
+    def __contains__(self, path: object) -> bool:
+        return path in self._axis
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> _Item: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[_Item]: ...
+    @overload
+    def __getitem__(self, index: str) -> Any: ...
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, str):
+            return at_path(self, index)
+        if isinstance(index, slice):
+            return [child(self, str(i)) for i in range(len(self))[index]]
+        return child(self, self._name(index))
+
+    def __setitem__(self, index: SupportsIndex | str, value: Any) -> None:
+        assign(self, index if isinstance(index, str) else self._name(index), value)
+
+    def _name(self, index: Any) -> str:
+        position, length = operator.index(index), len(self)
+        if not -length <= position < length:
+            raise IndexError(f"index {position} is out of range for a list of {length} items")
+        return str(position % length)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_data":
+            return span(self)
+        self._check_dot(name)
+        return child(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._check_dot(name)
+        assign(self, name, value)
+
+    def _check_dot(self, name: str) -> None:
+        if name[:1] in ("_", ""):
+            raise AttributeError(f"'ComponentList' object has no attribute {name!r}")
+        if not has_name(self._axis, name):
+            raise AttributeError(missing(self._axis, name))
+
+    def __dir__(self) -> list[str]:
+        columns = () if self._axis._item is None else self._axis._item._names
+        return [*dir(type(self)), *(name for name in columns if name.isidentifier())]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Stored pickles name `restore`, so it must keep its module, name and arguments.
+        return restore, (self._backend.compact(self._data), self._axis)
+
+    def __copy__(self) -> ComponentList[_Item]:
+        return restore(self._backend.copy(self._data), self._axis)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> ComponentList[_Item]:
+        return restore(self._backend.duplicate(self._data), self._axis)
+
+    def __repr__(self) -> str:
+        return vector_text(self)
+
+    def _repr_html_(self) -> str:
+        return vector_html(self)
+
+
+def restore(data: Array, axis: Axis) -> ComponentList[Any]:
+    items: ComponentList[Any] = wrap(data, axis, check_buffer(data, "pickle"), ComponentList)
+    return items
+
+
+Named._list_class = ComponentList
+register(ComponentList)

@@ -1,0 +1,101 @@
+"""`differential_evolution` with names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import optimize
+
+from .._vector import ComponentVector
+from .bounds import read_mask, refuse_first
+from .constraints import carry_constraints
+from .function import Function
+from .progress import bar
+from .report import name_callback, name_result, spread, wants_result
+from .results import Result
+from .space import Space
+
+_V = TypeVar("_V", bound=ComponentVector)
+_OP = "differential_evolution"
+
+
+def differential_evolution(
+    func: Callable[..., Any],
+    bounds: Any,
+    args: Any = (),
+    *,
+    x0: _V,
+    fixed: Any = None,
+    log: Any = None,
+    progress: bool = False,
+    **options: Any,
+) -> Result[_V]:
+    """Search for a global minimum with `scipy.optimize.differential_evolution`.
+
+    `x0` gives the axis, and joins the first population. `bounds`, `fixed` and `log` are as in
+    `minimize`, and every free value needs finite bounds. With ``vectorized=True``, `func` and the
+    constraints always get a batch.
+
+    >>> start = ComponentVector(k=1)
+    >>> res = differential_evolution(lambda p: (p.k - 2) ** 2, {"k": (0, 5)}, x0=start, rng=0)
+    >>> print(res.x.k.round(4))
+    2.0
+    """
+    space = Space(x0, _OP, bounds, fixed, log)
+    unbounded = spread(~np.isfinite(space.upper - space.lower), space, False)
+    message = _OP + ": {} needs finite bounds, and on a log scale positive ones"
+    refuse_first(unbounded, space.axis, message)
+
+    batched = bool(options.get("vectorized"))
+    options["constraints"] = carry_constraints(
+        options.get("constraints"), space, derivatives=not batched, batched=batched
+    )
+    if "init" in options:
+        options["init"] = space.points(options["init"], "init")
+    if options.get("integrality") is not None:
+        options["integrality"] = _integrality(options["integrality"], space)
+
+    callback = name_callback(options.pop("callback", None), space)
+    with ExitStack() as stack:
+        if progress:
+            shown = bar(_OP, total=options.get("maxiter", 1000), unit=" generations")
+            callback = _counting(callback, stack.enter_context(shown))
+        found = optimize.differential_evolution(
+            Function(func, space, _OP, tuple(args), batched=batched),
+            space.bounds,
+            x0=_strictly_inside(space),
+            callback=callback,
+            **options,
+        )
+    return name_result(found, space)
+
+
+def _strictly_inside(space: Space) -> Any:
+    """SciPy rescales the start, and refuses one that rounding then moves past its bound."""
+    margin = 4 * np.finfo(float).eps * np.maximum(abs(space.lower), abs(space.upper))
+    return np.clip(space.start, space.lower + margin, space.upper - margin)
+
+
+def _integrality(given: Any, space: Space) -> Any:
+    if isinstance(given, list | tuple) and not any(isinstance(item, str) for item in given):
+        given = np.array(given, bool)
+    whole = read_mask(given, space.axis, f"{_OP}: integrality")
+    both = whole & spread(space.logged, space, False)
+    refuse_first(both, space.axis, _OP + ": {} cannot be both an integer and on a log scale")
+    return whole[space.free]
+
+
+def _counting(callback: Any, shown: Any) -> Any:
+    def counted(intermediate_result: Any) -> Any:
+        shown.set_postfix(best=intermediate_result.fun, refresh=False)
+        shown.update()
+        if callback is None:
+            return None
+        if wants_result(callback):
+            return callback(intermediate_result)
+        return callback(intermediate_result.x, intermediate_result.convergence)
+
+    return counted

@@ -1,0 +1,104 @@
+"""`minimize` with names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import optimize
+
+from .._vector import ComponentVector
+from .bridge import is_coarse
+from .constraints import carry_constraints
+from .objective import Objective
+from .progress import counting
+from .report import name_callback, name_result
+from .results import Result
+from .space import Space
+
+_V = TypeVar("_V", bound=ComponentVector)
+_OP = "minimize"
+
+_NO_GRADIENT = ("nelder-mead", "powell", "cobyla", "cobyqa")
+_NEEDS_HESS = ("dogleg", "trust-exact")
+_NEEDS_HESSP = ("newton-cg", "trust-ncg", "trust-krylov")
+
+
+def minimize(
+    fun: Callable[..., Any],
+    x0: _V,
+    args: Any = (),
+    method: Any = None,
+    jac: Any = None,
+    hess: Any = None,
+    hessp: Any = None,
+    bounds: Any = None,
+    constraints: Any = (),
+    tol: float | None = None,
+    callback: Callable[..., Any] | None = None,
+    options: dict[str, Any] | None = None,
+    *,
+    fixed: Any = None,
+    log: Any = None,
+    progress: bool = False,
+) -> Result[_V]:
+    """Minimize a function of a vector with `scipy.optimize.minimize`.
+
+    `bounds` may map paths to ``(lower, upper)``. The paths in `fixed` keep their start, and those
+    in `log` are searched on a log scale. Callbacks and results are whole and in natural units.
+    On PyTorch and JAX, derivatives come from autodiff unless `jac` says otherwise.
+
+    >>> res = minimize(lambda p: (p.a - 3) ** 2 + p.b**2, ComponentVector(a=0, b=1), fixed="b")
+    >>> res.x.data.round(5)
+    array([3., 1.])
+    """
+    space = Space(x0, _OP, bounds, fixed, log)
+    name = method.lower() if isinstance(method, str) else ""
+    derivatives = name not in _NO_GRADIENT
+    options = _carry_options(options, space)
+
+    with counting(fun, progress, _OP) as fun:
+        objective = Objective(fun, space, _OP, args, jac=jac)
+        if derivatives and not objective.has_own_derivative:
+            objective.probe()  # it may compute in single precision
+
+        value: Any = objective
+        if jac is True or (derivatives and objective.autodiff):
+            value, jac = objective.with_gradient, True
+        elif callable(jac) or (derivatives and objective.has_own_derivative):
+            jac = objective.gradient
+
+        automatic = objective.autodiff and hess is None and hessp is None
+        if callable(hess) or (automatic and name in _NEEDS_HESS):
+            hess = partial(objective.hess, hess)
+        if callable(hessp) or (automatic and name in _NEEDS_HESSP):
+            hessp = partial(objective.hessp, hessp)
+        if name == "newton-cg" and is_coarse(objective.epsilon):
+            options.setdefault("eps", np.sqrt(objective.epsilon))
+
+        found = optimize.minimize(
+            value,
+            space.start.copy(),
+            method=method,
+            jac=jac,
+            hess=hess,
+            hessp=hessp,
+            bounds=space.bounds,
+            constraints=carry_constraints(constraints, space, derivatives=derivatives),
+            tol=tol,
+            callback=name_callback(callback, space),
+            options=options,
+        )
+    return name_result(found, space)
+
+
+def _carry_options(given: dict[str, Any] | None, space: Space) -> dict[str, Any]:
+    options = dict(given or {})
+    for name in ("eps", "finite_diff_rel_step", "scale", "offset", "direc"):
+        if name in options:
+            options[name] = space.per_value(options[name], np.nan, name)
+    if "initial_simplex" in options:
+        options["initial_simplex"] = space.points(options["initial_simplex"], "initial_simplex")
+    return options

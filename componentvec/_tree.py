@@ -1,0 +1,279 @@
+"""Reading a tree into an axis and a flat list of leaves."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ._axis import Axis, Node, Shape, group, leaf_shapes
+from ._backends import backend_of
+from ._dtypes import NUMBERS, number_kind
+from ._named import Named, children
+from ._names import MAX_DEPTH, Branch, Items, describe, join, nest, too_deep, unknown
+
+
+class Literal:
+    """Evenly nested lists of numbers and 0-d arrays, which make one array."""
+
+    def __init__(self, shape: Shape, items: list[Any]) -> None:
+        self.shape, self.items = shape, items
+
+
+class Declared(dict[str, Any]):
+    """A group of a declared class. Arrays given for its `scalars` are batches."""
+
+    cls: Any
+    scalars: frozenset[str] = frozenset()
+
+
+class Leaves:
+    """The values of a tree in buffer order, and the shape that each has in the axis.
+
+    A vector inside the tree is one value, its whole buffer. `whole` holds its axis by index.
+    """
+
+    __slots__ = ("axis", "shapes", "values", "whole")
+
+    def __init__(
+        self, axis: Axis, values: list[Any], shapes: list[Shape], whole: dict[int, Axis]
+    ) -> None:
+        self.axis, self.values, self.shapes, self.whole = axis, values, shapes, whole
+
+    def path(self, index: int) -> str:
+        """Return the path of a value. Only messages need it, so it is not kept."""
+        return list(_spans(self.axis, self.whole, "", [0]))[index][0]
+
+
+def _spans(
+    node: Node, whole: dict[int, Axis], path: str, count: list[int]
+) -> Iterator[tuple[str, Shape]]:
+    if isinstance(node, Axis) and whole.get(count[0]) != node:
+        for name, inner in zip(node._names, node._nodes, strict=True):
+            yield from _spans(inner, whole, join(path, name), count)
+    else:
+        count[0] += 1
+        yield path, node._shape if isinstance(node, Axis) else node
+
+
+def is_record(value: Any) -> bool:
+    """Tell whether a value has named parts of its own."""
+    return (
+        isinstance(value, Mapping | Named | Branch)
+        or (isinstance(value, tuple) and hasattr(value, "_fields"))
+        or (dataclasses.is_dataclass(value) and not isinstance(value, type))
+    )
+
+
+def items_of(value: Any) -> Items | None:
+    """Return the parts of a record or of a sequence, and None for anything else."""
+    if isinstance(value, Branch):
+        return value
+    if isinstance(value, Mapping):
+        return value.items()
+    if isinstance(value, Named):
+        return children(value)
+    if not is_record(value):
+        return enumerate(value) if isinstance(value, list | tuple) else None
+    if isinstance(value, tuple):
+        return zip(value._fields, value, strict=True)  # type: ignore[attr-defined]
+    return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+
+
+def group_items(value: Any) -> Items | None:
+    """Like `items_of`, except that a sequence that makes an array is a leaf."""
+    return None if literal(value) else items_of(value)
+
+
+def literal(value: Any, depth: int = 0) -> Literal | None:
+    """Read a list or tuple as one array, if it is one."""
+    if not isinstance(value, list | tuple) or is_record(value) or depth >= MAX_DEPTH:
+        return None
+    if set(map(type, value)) <= NUMBERS.keys() or all(map(is_scalar, value)):
+        return Literal((len(value),), list(value))
+    shape, items = None, []
+    for item in value:
+        row = literal(item, depth + 1)
+        if row is None or shape not in (None, row.shape):
+            return None
+        shape = row.shape
+        items += row.items
+    return Literal((len(value), *(shape or ())), items)
+
+
+def is_scalar(value: Any) -> bool:
+    return number_kind(value) is not None or (backend_of(value) is not None and value.ndim == 0)
+
+
+def as_leaf(value: Any) -> Any:
+    """Return a number, an array or a `Literal`, and None for anything else."""
+    if number_kind(value) is not None or backend_of(value) is not None:
+        return value
+    return value if isinstance(value, Literal) else literal(value)
+
+
+def shape_of(leaf: Any) -> Shape:
+    return tuple(getattr(leaf, "shape", ()))
+
+
+def not_a_leaf(op: str, path: str, value: Any, expected: str = "a number or an array") -> Exception:
+    if items_of(value) is not None:
+        got = "a group" if is_record(value) else "a list that is not an even nest of numbers"
+        return ValueError(f"{op}: {describe(path)} must be {expected}, got {got}")
+    return TypeError(f"{op}: {describe(path)} must be {expected}, got {type(value).__name__}")
+
+
+def check_names(parts: Mapping[str, Any], axis: Axis, op: str, path: str) -> None:
+    """Insist that `parts` has just the names of `axis`."""
+    for name in parts:
+        if name not in axis._entries:
+            raise KeyError(f"{op}: {unknown(name, axis._names, path)}")
+    for name in axis._names:
+        if name not in parts:
+            raise ValueError(f"{op}: {join(path, name)!r} is missing")
+
+
+def infer(tree: Any, op: str, batch: Shape | None = None) -> Leaves:
+    """Read a tree, and make the axis that it implies.
+
+    Every array leads with the dimensions `batch`. By default those are the ones of the batched
+    vectors in the tree, if there are any.
+    """
+    if not is_record(tree):
+        raise TypeError(
+            f"{op}: expected a mapping, namedtuple, dataclass or vector, got {type(tree).__name__}"
+            "; to put names on an array, use ComponentVector(data, axis)"
+        )
+    reader = _Reader(op, batch)
+    axis = reader.node(tree, "", 0)
+    if reader.found_batch:
+        return infer(tree, op, reader.found_batch)
+    assert isinstance(axis, Axis)
+    return Leaves(axis, reader.values, reader.shapes, reader.whole)
+
+
+class _Reader:
+    def __init__(self, op: str, batch: Shape | None) -> None:
+        self.op, self.batch = op, batch
+        self.found_batch: Shape = ()
+        self.values: list[Any] = []
+        self.shapes: list[Shape] = []
+        self.whole: dict[int, Axis] = {}
+
+    def node(self, value: Any, path: str, depth: int) -> Node:
+        if isinstance(value, Named):
+            return self.vector(value, path, depth)
+        if (leaf := as_leaf(value)) is not None:
+            return self.leaf(leaf, path)
+        if isinstance(value, Declared):
+            for name in value.scalars:
+                self.expect_batch(shape_of(as_leaf(value[name])), join(path, name))
+            return self.group(value, path, depth, value.cls)
+        if type(value) is dict:
+            return self.group(value, path, depth)
+        if (items := items_of(value)) is None:
+            raise not_a_leaf(self.op, path, value, "a number, an array, a mapping or a list")
+        return self.group(nest(items, self.op, path, group_items), path, depth)
+
+    def group(self, parts: dict[Any, Any], path: str, depth: int, cls: Any = None) -> Axis:
+        if depth >= MAX_DEPTH:
+            raise too_deep(self.op, path)
+        for name in parts:
+            if type(name) is not str or not name.isidentifier():
+                parts = nest(parts.items(), self.op, path, group_items)
+                break
+        nodes: list[Node] = []
+        for name, value in parts.items():
+            # `node` does the same for these two, in three times the time.
+            if type(value) is np.ndarray and not self.batch:
+                self.values.append(value)
+                self.shapes.append(shape := value.shape)
+                nodes.append(shape)
+            elif type(value) is dict:
+                nodes.append(self.group(value, join(path, name), depth + 1))
+            else:
+                nodes.append(self.node(value, join(path, name), depth + 1))
+        return group(tuple(parts), tuple(nodes), cls)
+
+    def leaf(self, leaf: Any, path: str) -> Shape:
+        shape = shape_of(leaf)
+        if self.batch and shape:
+            self.expect_batch(shape[: len(self.batch)], path)
+            shape = shape[len(self.batch) :]
+        self.values.append(leaf)
+        self.shapes.append(shape)
+        return shape
+
+    def vector(self, x: Named, path: str, depth: int) -> Axis:
+        axis, batch = x._axis, tuple(x._data.shape[:-1])
+        if self.batch is not None and len(batch) > len(self.batch):
+            # A trajectory in a result: its own batch dimensions belong to its leaves.
+            return self.group(dict(children(x)), path, depth)
+        if depth + axis._depth > MAX_DEPTH:
+            raise too_deep(self.op, path)
+        self.expect_batch(batch, path)
+        self.whole[len(self.values)] = axis
+        self.values.append(x._data)
+        self.shapes.append(axis._shape)
+        return axis
+
+    def expect_batch(self, batch: Shape, path: str) -> None:
+        if self.batch is None:
+            self.found_batch = self.found_batch or batch
+        elif batch and batch != self.batch:
+            raise ValueError(
+                f"{self.op}: {describe(path)} must lead with the batch dimensions "
+                f"{self.batch} that other parts have, got {batch}"
+            )
+
+
+def match(tree: Any, axis: Axis, op: str) -> Leaves:
+    """Read a tree by the names of an axis. Its leaves are checked when they are packed."""
+    values: list[Any] = []
+    whole: dict[int, Axis] = {}
+    _gather(tree, axis, values, whole, op, "")
+    shapes = [s for _, s in _spans(axis, whole, "", [0])] if whole else leaf_shapes(axis)
+    return Leaves(axis, values, shapes, whole)
+
+
+def _gather(
+    tree: Any, axis: Axis, values: list[Any], whole: dict[int, Axis], op: str, path: str
+) -> None:
+    parts = None
+    if type(tree) is dict and len(tree) == len(axis._names):
+        try:  # noqa: SIM105 (`suppress` would cost more than the rest of the function)
+            parts = axis._pick(tree)
+        except KeyError:
+            pass
+    if parts is None:
+        if isinstance(tree, Named) and tree._axis == axis:
+            whole[len(values)] = axis
+            values.append(tree._data)
+            return
+        items = items_of(tree) if is_record(tree) or (path and axis._numbered) else None
+        if items is None:
+            problem = TypeError if as_leaf(tree) is None else ValueError
+            raise problem(
+                f"{op}: {describe(path)} must be a group with named parts, "
+                f"got {type(tree).__name__}"
+            )
+        named = nest(items, op, path, group_items)
+        check_names(named, axis, op, path)
+        parts = axis._pick(named)
+
+    if axis._flat:
+        values += parts
+        return
+    for name, node, part in zip(axis._names, axis._nodes, parts):  # noqa: B905
+        if not isinstance(node, Axis):
+            values.append(part)
+            continue
+        if node._flat and type(part) is dict and len(part) == len(node._names):
+            try:  # The commonest group of all is not worth a call.
+                values += node._pick(part)
+                continue
+            except KeyError:
+                pass
+        _gather(part, node, values, whole, op, join(path, name))

@@ -1,0 +1,359 @@
+"""`ComponentVector`: one buffer and one axis."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, KeysView
+from typing import TYPE_CHECKING, Any, Self, overload
+
+import numpy as np
+
+from . import _index
+from ._arithmetic import Arithmetic
+from ._axis import Axis, Shape, group, missing
+from ._backends import Array
+from ._dispatch import Axes
+from ._dtypes import KINDS, NUMBERS, NUMPY_NAMES, Kind
+from ._named import (
+    RESERVED,
+    Named,
+    at_path,
+    check_buffer,
+    child,
+    component,
+    has_name,
+    nested_views,
+    span,
+    wrap,
+)
+from ._names import Branch
+from ._pack import pack_at, pack_new
+from ._place import convert, place_of
+from ._pytree import register
+from ._repr import vector_html, vector_text
+from ._tree import infer, is_record, items_of
+from ._write import apply, assign, everything, resolve
+
+_OP = "ComponentVector"
+_ABSENT: Any = object()
+_new, _ndarray = object.__new__, np.ndarray
+_set_data, _set_axis = vars(Named)["_data"].__set__, vars(Named)["_axis"].__set__
+_REALS = frozenset(cls for cls, kind in NUMBERS.items() if kind <= Kind.FLOAT) - {int}
+
+
+class _Unambiguous:
+    """A method that steps aside, with an error, when a component has its name."""
+
+    def __init__(self, method: Any) -> None:
+        self.method, self.name = method, method.__name__
+
+    def __get__(self, x: Named | None, cls: type) -> Any:
+        return self.method if x is None else self.method.__get__(_own(x, self.name), cls)
+
+
+def _own(x: Named, name: str) -> Named:
+    if name in x._axis._entries:
+        raise AttributeError(name)  # Python now calls `__getattr__`, which explains
+    return x
+
+
+if TYPE_CHECKING:
+    from typing import final as _unambiguous  # to a type checker, these are plain methods
+else:
+    _unambiguous = _Unambiguous
+
+
+class ComponentVector(Named, Arithmetic):
+    """Nested, named, shaped parts in one flat buffer.
+
+    ``ComponentVector(a=..., b={...})`` and ``ComponentVector(tree, new=...)`` copy their leaves
+    once. ``ComponentVector(data, axis)`` wraps an existing array, and copies nothing. Every
+    keyword is a component; `pack` takes options.
+
+    >>> x = ComponentVector(t=0.5, layer={"W": np.eye(2), "b": [1, 2]})
+    >>> x.layer.b = 7
+    >>> x.data
+    array([0.5, 1. , 0. , 0. , 1. , 7. , 7. ])
+    """
+
+    __slots__ = ()
+
+    #: The scalars that this vector has been assigned: name to (buffer, index).
+    _sinks: dict[str, tuple[Array, int]] = {}  # noqa: RUF012 (replaced, never changed)
+
+    def __new__(cls, tree: Any = _ABSENT, axis: Any = _ABSENT, /, **components: Any) -> Self:
+        # Wrapping a plain NumPy array is the inner loop of other people's solvers.
+        if (
+            type(tree) is _ndarray
+            and type(axis) is Axis
+            and cls is ComponentVector
+            and tree.shape == axis._shape
+            and tree.dtype in NUMPY_NAMES
+            and not components
+        ):
+            x: Self = _new(axis._cls or cls)
+            _set_data(x, tree)
+            _set_axis(x, axis)
+            return x
+        if axis is _ABSENT:
+            return cls._from_tree(_extended(tree, components))
+        if components:
+            raise TypeError(f"{_OP}: wrapping takes no components, got {next(iter(components))!r}")
+        return cls._from_buffer(tree, axis)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        register(cls)
+
+    @classmethod
+    def _from_tree(cls, tree: Any) -> Self:
+        leaves = infer(tree, _OP)
+        data, backend = pack_new(leaves, _OP)
+        x: Self = wrap(data, cls._declare(leaves.axis), backend)
+        return x
+
+    @classmethod
+    def _from_buffer(cls, data: Any, axis: Any) -> Self:
+        if not isinstance(axis, Axis):
+            raise TypeError(f"{_OP}: expected an Axis after the data, got {type(axis).__name__}")
+        backend = check_buffer(data, _OP)
+        if data.ndim == 0 or data.shape[-1] != axis.size:
+            raise ValueError(
+                f"{_OP}: the axis has {axis.size} values, so the data must have shape "
+                f"(..., {axis.size}), got {tuple(data.shape)}"
+            )
+        x: Self = wrap(data, cls._declare(axis), backend)
+        return x
+
+    @classmethod
+    def _declare(cls, axis: Axis) -> Axis:
+        """Return `axis` with this class riding on it."""
+        if cls is ComponentVector or axis._cls is cls:
+            return axis
+        for name in axis._names:
+            if name not in RESERVED and hasattr(cls, name):
+                raise TypeError(f"{cls.__name__}: the component {name!r} hides a class attribute")
+        return group(axis._names, axis._nodes, cls)
+
+    # Attributes. Each name here is lost to the dot, so the list never grows.
+
+    @property
+    def data(self) -> Array:
+        """The buffer, of shape ``(..., axis.size)``. Assigning to it writes in place."""
+        return _own(self, "data")._data
+
+    @data.setter
+    def data(self, value: Any) -> None:
+        if value is not self._data or not self._backend.mutable:
+            _index.put(self, ..., value)
+
+    @property
+    def axis(self) -> Axis:
+        """The layout of the last dimension."""
+        return _own(self, "axis")._axis
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(_own(self, "shape")._data.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(_own(self, "ndim")._data.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of values in the buffer, over all of a batch."""
+        size = 1
+        for length in _own(self, "size")._data.shape:
+            size *= length
+        return size
+
+    @property
+    def dtype(self) -> Any:
+        return _own(self, "dtype")._data.dtype
+
+    @property
+    def device(self) -> Any:
+        return _own(self, "device")._data.device
+
+    @_unambiguous
+    def keys(self) -> KeysView[str]:
+        """Return the top-level names."""
+        return self._axis.keys()
+
+    @_unambiguous
+    def copy(self) -> Self:
+        """Return a vector with the same axis and a contiguous buffer of its own."""
+        return self._like(self._backend.copy(self._data), self._axes)
+
+    @_unambiguous
+    def update(self, tree: Any = None, /, **named: Any) -> None:
+        """Write just the paths given, in place. If one is refused, nothing is written."""
+        changes = resolve(
+            everything(self._axis, partial_tree(tree, named)), "update", complete=False
+        )
+        apply(self._data, self._backend, changes, "update", fresh=False)
+
+    @_unambiguous
+    def to_dict(self) -> dict[str, Any]:
+        """Return the views in nested dicts and lists."""
+        return nested_views(self)
+
+    @_unambiguous
+    def to(self, device: Any = None, *, backend: str | None = None, dtype: Any = None) -> Self:
+        """Return the vector on another device or back end, or in another dtype.
+
+        Memory is shared where it can be. NumPy's ``"cuda"`` is CuPy, and CuPy's ``"cpu"`` is NumPy.
+        """
+        data, target = convert(self._data, self._backend, "to", backend, device, dtype)
+        x: Self = self if data is self._data else wrap(data, self._axis, target)
+        return x
+
+    # Access by name
+
+    def __getattr__(self, name: str) -> Any:
+        if name[:1] == "_":
+            if name == "_data":
+                return span(self)
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        if name in self._axis._entries and name not in RESERVED:
+            return component(self, name)
+        if name in RESERVED and name not in self._axis._entries and name != "values":
+            return object.__getattribute__(self, name)  # the property failed: show its error
+        self._check_dot(name)
+        return child(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # These two cases are what an in-place right-hand side does on every call. Each has been
+        # through `assign` once, and a value of the same sort needs none of its checks again.
+        if type(value) is _ndarray:
+            view = self.__dict__.get(name)
+            if type(view) is _ndarray and value.shape == view.shape and value.dtype is view.dtype:
+                try:
+                    view[...] = value
+                    return
+                except ValueError:  # read-only, which `assign` explains
+                    pass
+        elif type(value) in _REALS and (sink := self._sinks.get(name)):
+            sink[0][sink[1]] = value
+            return
+
+        if name == "data" and name not in self._axis._entries:
+            object.__setattr__(self, name, value)
+            return
+        self._check_dot(name)
+        assign(self, name, value)
+        data, entry = self._data, self._axis._entries.get(name)
+        if type(data) is _ndarray and entry is not None:
+            if entry[2] != ():
+                child(self, name)
+            elif data.ndim == 1 and KINDS[self._backend.dtype_of(data)] >= Kind.FLOAT:
+                self.__dict__.setdefault("_sinks", {})[name] = (data, entry[0])
+
+    def __delattr__(self, name: str) -> None:
+        raise AttributeError(f"cannot delete {name!r}: a vector's layout is fixed")
+
+    def _check_dot(self, name: str) -> None:
+        """Raise unless the dot reaches a component called `name`."""
+        axis = self._axis
+        if name in RESERVED and name in axis._entries:
+            raise AttributeError(
+                f"'.{name}' is ambiguous, because a component has that name. Use x[{name!r}] for "
+                "the component; getdata(x) and getaxis(x) give the buffer and the axis"
+            )
+        if name in RESERVED and name != "values":
+            raise AttributeError(f"{name!r} cannot be assigned")
+        if not name or not has_name(axis, name):
+            raise AttributeError(missing(axis, name))
+        if name[0] == "_" or name in RESERVED:
+            raise AttributeError(f"the dot does not reach {name!r}; use x[{name!r}]")
+
+    @overload
+    def __getitem__(self, index: list[str]) -> ComponentVector: ...
+    @overload
+    def __getitem__(self, index: Any) -> Any: ...
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, str):
+            return at_path(self, index)
+        if _is_selection(index):
+            return self._select(index)
+        return _index.get(self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if isinstance(index, str):
+            assign(self, index, value)
+        elif _is_selection(index):
+            chosen = self._select(index)
+            _index.put(chosen, ..., value)
+            ComponentVector.update(self, {path: chosen[path] for path in index})
+        else:
+            _index.put(self, index, value)
+
+    def _select(self, paths: list[str]) -> Any:
+        parts = Branch((path, at_path(self, path)) for path in paths)
+        batch = tuple(self._data.shape[:-1])
+        leaves = infer(parts, "index", batch)
+        place = place_of(self._data, self._backend)
+        return wrap(pack_at(leaves, place, batch, "index"), leaves.axis, self._backend)
+
+    def __contains__(self, path: object) -> bool:
+        return path in self._axis
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __iter__(self) -> Iterator[Any]:
+        data, axis, backend = self._data, self._axis, self._backend
+        return (row if data.ndim == 1 else wrap(row, axis, backend) for row in data)
+
+    def __dir__(self) -> list[str]:
+        names = [name for name in self._axis._names if name.isidentifier() and name[0] != "_"]
+        return sorted({*dir(type(self)), *names} - (RESERVED & {*names}))
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return list({**self._axis._entries, **self._axis.shapes()})
+
+    # Copying, display and dispatch
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ComponentVector, (self._backend.compact(self._data), self._axis)
+
+    def __copy__(self) -> Self:
+        return ComponentVector.copy(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self._like(self._backend.duplicate(self._data), self._axes)
+
+    def __repr__(self) -> str:
+        return vector_text(self)
+
+    def _repr_html_(self) -> str:
+        return vector_html(self)
+
+    def _like(self, data: Array, axes: Axes) -> Self:
+        assert axes[0] is not None
+        x: Self = wrap(data, axes[0], self._backend)
+        return x
+
+
+Named._vector_class = ComponentVector
+register(ComponentVector)
+
+
+def _is_selection(index: Any) -> bool:
+    return isinstance(index, list) and all(isinstance(path, str) for path in index)
+
+
+def _extended(tree: Any, components: dict[str, Any]) -> Any:
+    """Return the constructor's arguments as one tree."""
+    if tree is _ABSENT:
+        return components
+    if not components or not is_record(tree):
+        return tree
+    return Branch([*(items_of(tree) or ()), *components.items()])
+
+
+def partial_tree(tree: Any, named: dict[str, Any]) -> Any:
+    """Return the arguments of `update` or `replace` as one tree."""
+    if tree is not None and not is_record(tree):
+        raise TypeError(f"expected a mapping of paths to values, got {type(tree).__name__}")
+    return _extended(_ABSENT if tree is None else tree, named)

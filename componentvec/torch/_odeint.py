@@ -1,0 +1,130 @@
+"""`odeint`: torchdiffeq with named state and named parameters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from .._axis import Axis, leaf_shapes
+from .._extras import require
+from .._named import wrap
+from .._place import place_of
+from .._solvers.outputs import flatten_like
+from .._vector import ComponentVector
+from ._module import check_tensor_vector
+
+_V = TypeVar("_V", bound=ComponentVector)
+_OP = "odeint"
+
+
+def odeint(
+    fun: Callable[..., Any],
+    u0: _V,
+    t: Any,
+    *,
+    params: ComponentVector | None = None,
+    adjoint: bool = False,
+    **options: Any,
+) -> _V:
+    """Solve an ODE on the device with torchdiffeq, and return the trajectory, time first.
+
+    `fun` is ``fun(t, u)``, or ``fun(t, u, params)``. The error norm is that of the worst leaf, so
+    a small component is not lost beside a large one. Other keywords go to torchdiffeq.
+
+    >>> u0 = ComponentVector(x=torch.ones(2))
+    >>> odeint(lambda t, u: {"x": -u.x}, u0, [0.0, 1.0])[-1].x
+    tensor([0.3679, 0.3679])
+    """
+    torchdiffeq = require("torchdiffeq", "odeint")
+    check_tensor_vector(u0, _OP)
+    if "event_fn" in options:
+        raise TypeError(f"{_OP}: for events, pass flat_rhs(fun, axis) to torchdiffeq.odeint_event")
+    axis, backend, start = u0._axis, u0._backend, u0._data
+    place, batch = place_of(start, backend), tuple(start.shape[:-1])
+    if not isinstance(t, Tensor):
+        t = torch.tensor(t, dtype=start.real.dtype, device=start.device)
+    extra = []
+    if params is not None:
+        check_tensor_vector(params, _OP)
+        # One tensor for the whole solve: the adjoint differentiates with respect to this object.
+        extra.append(wrap(params._data, params._axis, backend))
+
+    def rhs(t: Tensor, y: Tensor) -> Tensor:
+        result: Tensor = flatten_like(
+            fun(t, wrap(y, axis, backend), *extra), axis, place, batch, _OP
+        )
+        return result
+
+    for name in ("atol", "rtol", "adjoint_atol", "adjoint_rtol"):
+        if isinstance(options.get(name), ComponentVector | dict):
+            raise TypeError(f"{_OP}: {name} is one number; the error is measured leaf by leaf")
+    norm = _leaf_norm(axis, start.device)
+    given = options.get("options") or {}
+    options["options"] = {"norm": norm, **given}
+    if adjoint:
+        _prepare_adjoint(options, fun, extra, given)
+        _check_reach(rhs(t[0].detach(), start.detach()), options["adjoint_params"])
+    solve = torchdiffeq.odeint_adjoint if adjoint else torchdiffeq.odeint
+    trajectory: _V = wrap(solve(rhs, start, t, **options), axis, backend)
+    return trajectory
+
+
+def _leaf_norm(axis: Axis, device: torch.device) -> Callable[[Tensor], Tensor]:
+    """Return a function that gives the largest root mean square of any leaf."""
+    sizes = torch.tensor([size for shape in leaf_shapes(axis) if (size := math.prod(shape))])
+    owners = torch.repeat_interleave(sizes).to(device)
+    sizes = sizes.to(device)
+
+    def norm(y: Tensor) -> Tensor:
+        squares = y.detach().abs().to(torch.promote_types(y.real.dtype, torch.float32)).square()
+        squares = squares.reshape(-1, axis.size).mean(0)
+        return (squares.new_zeros(len(sizes)).index_add(0, owners, squares) / sizes).max().sqrt()
+
+    return norm
+
+
+def _prepare_adjoint(
+    options: dict[str, Any], fun: Any, extra: list[Any], given: dict[str, Any]
+) -> None:
+    tensors = [params._data for params in extra]
+    tensors += fun.parameters() if isinstance(fun, nn.Module) else ()
+    tensors += [getattr(p, "_data", p) for p in options.get("adjoint_params") or ()]
+    options["adjoint_params"] = tuple({id(p): p for p in tensors if p.requires_grad}.values())
+
+    state_norm = options["options"]["norm"]
+    norms = {id(p._data): _leaf_norm(p._axis, p._data.device) for p in extra}
+    parameter_norms = [norms.get(id(p), _rms) for p in options["adjoint_params"]]
+
+    def norm(parts: Sequence[Tensor]) -> Tensor:
+        time, state, costate, *gradients = parts
+        each = [f(gradient) for f, gradient in zip(parameter_norms, gradients, strict=True)]
+        return max(time.abs(), state_norm(state), state_norm(costate), *each)
+
+    same_method = options.get("adjoint_method") in (None, options.get("method"))
+    inherited = {k: v for k, v in given.items() if k != "norm" and same_method}
+    options["adjoint_options"] = {"norm": norm, **(options.get("adjoint_options") or inherited)}
+
+
+def _rms(tensor: Tensor) -> Tensor:
+    return tensor.abs().square().mean().sqrt()
+
+
+def _check_reach(result: Tensor, known: Sequence[Tensor]) -> None:
+    """Refuse a right-hand side with trainable inputs to which the adjoint would give nothing."""
+    seen = {torch.autograd.graph.get_gradient_edge(tensor).node for tensor in known}
+    stack: list[Any] = [result.grad_fn]
+    while stack:
+        node = stack.pop()
+        if node is None or node in seen:
+            continue
+        if hasattr(node, "variable"):
+            raise ValueError(
+                f"{_OP}: the function uses a tensor of shape {tuple(node.variable.shape)} that "
+                "requires grad, and the adjoint would skip it; pass it in params or adjoint_params"
+            )
+        seen.add(node)
+        stack += [following for following, _ in node.next_functions]
