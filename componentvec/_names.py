@@ -19,6 +19,9 @@ Items: TypeAlias = Iterable[tuple[Any, Any]]
 class Branch(list[tuple[Any, Any]]):
     """The (key, value) pairs that dotted keys put under one name."""
 
+    #: The batch dimensions of a vector that was taken apart to make these pairs.
+    batch: tuple[int, ...] = ()
+
 
 def join(parent: str, name: str) -> str:
     return f"{parent}.{name}" if parent and name else parent or name
@@ -74,6 +77,7 @@ def nest(items: Items, op: str, path: str, expand: Callable[[Any], Items | None]
             if inner is None:
                 raise given_twice(op, join(path, name))
             branch.extend(inner)
+            branch.batch = getattr(inner, "batch", ())
             given = True
     return nested
 

@@ -143,7 +143,7 @@ def transfer(array: Array, source: Place, target: Place) -> Array:
     array = old.detach(array)
     if old.mutable != new.mutable:  # an immutable array must not change under its owner
         array = old.copy(array)
-    return new.move(new.xp.from_dlpack(array), target.device)
+    return new.move(old.lend(array, new.xp.from_dlpack), target.device)
 
 
 def admit(

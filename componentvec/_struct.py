@@ -162,10 +162,11 @@ def _declared(value: Any, hint: Any, op: str, path: str, depth: int) -> Any:
         )
     if isinstance(value, Named) and _check_class(value._axis._cls, hint, op, path):
         return value
-    parts = nest(items_of(value) or (), op, path, group_items)
+    items = items_of(value) or ()
+    parts = nest(items, op, path, group_items)
     _check_fields(parts, hint, op, path, defaults=True)
     declared = Declared()
-    declared.cls = hint
+    declared.cls, declared.batch = hint, getattr(items, "batch", ())
     for name, field in hint._members.items():
         given = parts.get(name, field.default)
         declared[name] = _declared(given, field.hint(), op, join(path, name), depth + 1)

@@ -27,6 +27,7 @@ class Declared(dict[str, Any]):
 
     cls: Any
     scalars: frozenset[str] = frozenset()
+    batch: Shape = ()
 
 
 class Leaves:
@@ -74,7 +75,10 @@ def items_of(value: Any) -> Items | None:
     if isinstance(value, Mapping):
         return value.items()
     if isinstance(value, Named):
-        return children(value)
+        # A NumPy scalar would count as a number, and the vector's dtype would be lost.
+        parts = Branch((k, np.asarray(v) if isinstance(v, np.generic) else v) for k, v in children(value))
+        parts.batch = tuple(value._data.shape[:-1])
+        return parts
     if not is_record(value):
         return enumerate(value) if isinstance(value, list | tuple) else None
     if isinstance(value, tuple):
@@ -167,6 +171,8 @@ class _Reader:
             return self.vector(value, path, depth)
         if (leaf := as_leaf(value)) is not None:
             return self.leaf(leaf, path)
+        if isinstance(value, Branch | Declared):
+            self.expect_batch(value.batch, path)
         if isinstance(value, Declared):
             for name in value.scalars:
                 self.expect_batch(shape_of(as_leaf(value[name])), join(path, name))

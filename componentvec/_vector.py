@@ -349,7 +349,10 @@ def _extended(tree: Any, components: dict[str, Any]) -> Any:
         return components
     if not components or not is_record(tree):
         return tree
-    return Branch([*(items_of(tree) or ()), *components.items()])
+    items = items_of(tree) or ()
+    extended = Branch([*items, *components.items()])
+    extended.batch = getattr(items, "batch", ())
+    return extended
 
 
 def partial_tree(tree: Any, named: dict[str, Any]) -> Any:

@@ -104,6 +104,10 @@ class Backend(ABC):
     def move(self, array: Array, device: Device) -> Array:
         return array
 
+    def lend(self, array: Array, from_dlpack: Function) -> Array:
+        """Hand GPU memory to another library, with the array's own device current."""
+        return self.call(array, from_dlpack, array)
+
     def detach(self, array: Array) -> Array:
         """Return the same memory with no autodiff history."""
         return array

@@ -55,7 +55,11 @@ class CuPy(Backend):
 
     def from_host(self, array: Array, device: Device) -> Array:
         with self._on(device):
-            return cupy.asarray(array)
+            return cupy.asarray(array, blocking=True)  # the caller may write to `array` next
+
+    def numbers(self, values: Any, dtype: str, device: Device) -> Array:
+        with self._on(device):
+            return cupy.asarray(np.array(values, self.dtype(dtype)))
 
     def to_host(self, array: Array) -> Array:
         return self.call(array, array.get)
@@ -64,7 +68,7 @@ class CuPy(Backend):
         if device is None or device == self.device_of(array):
             return array
         with self._on(device):
-            return array.copy()  # the one operation that CuPy promises across devices
+            return array.copy()  # it lands on the current device, wherever `array` is
 
     def call(self, near: Array, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         with cupy.cuda.Device(near.device.id):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Sequence
-from functools import reduce
+from functools import cache, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -99,6 +100,10 @@ class Torch(Backend):
 
     def move(self, array: Array, device: Device) -> Array:
         return array if device is None else array.to(device)
+
+    def lend(self, array: Array, from_dlpack: Function) -> Array:
+        with torch.cuda.device(array.device):  # PyTorch exports from the current device only
+            return from_dlpack(array)
 
     def detach(self, array: Array) -> Array:
         return array.detach().resolve_conj().resolve_neg()
@@ -232,7 +237,15 @@ class Torch(Backend):
         return torch.stack(rows) if rows else x.new_zeros(0, len(x))
 
 
+@cache
+def _load_forward_mode() -> None:
+    """The first dual tensor makes PyTorch warn about its own use of TorchScript."""
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning), forward_ad.dual_level():
+        forward_ad.make_dual(torch.zeros(()), torch.zeros(()))
+
+
 def _forward_jacobian(function: Function, x: Array) -> Array:
+    _load_forward_mode()
     columns = []
     with forward_ad.dual_level():
         for direction in torch.eye(len(x), dtype=x.dtype, device=x.device):

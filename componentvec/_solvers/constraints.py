@@ -17,10 +17,8 @@ from .jacobians import dense, read_matrix
 from .space import Space
 
 
-def carry_constraints(
-    constraints: Any, space: Space, *, derivatives: bool, batched: bool = False
-) -> list[Any]:
-    """Return the constraints in `z`. Without `derivatives`, the method has no use for any."""
+def carry_constraints(constraints: Any, space: Space, *, order: int, batched: bool = False) -> list[Any]:
+    """Return the constraints in `z`. `order` is the highest derivative that the method uses."""
     if constraints is None:
         return []
     if isinstance(constraints, Mapping | LinearConstraint | NonlinearConstraint | Bounds):
@@ -29,15 +27,15 @@ def carry_constraints(
     for number, given in enumerate(constraints):
         op = f"{space.op}: constraint {number}"
         if isinstance(given, Mapping):
-            carried.append(_from_dict(given, space, op, derivatives))
+            carried.append(_from_dict(given, space, op, order > 0))
         elif isinstance(given, NonlinearConstraint):
-            carried.append(_nonlinear(given, space, op, derivatives, batched))
+            carried.append(_nonlinear(given, space, op, order > 0, batched))
         elif isinstance(given, LinearConstraint):
-            carried.append(_linear(given, space, op))
+            carried.append(_linear(given, space, op, order))
         elif isinstance(given, Bounds):
             lower, upper = read_bounds(given, space.axis, op, pairs=False)
             limits = LinearConstraint(np.eye(space.axis.size), lower, upper)
-            carried.append(given if space.is_identity else _linear(limits, space, op))
+            carried.append(given if space.is_identity else _linear(limits, space, op, order))
         else:
             raise TypeError(f"{op}: expected a dict or a constraint, got {type(given).__name__}")
     return carried
@@ -95,7 +93,7 @@ def _nonlinear(given: Any, space: Space, op: str, derivatives: bool, batched: bo
     )
 
 
-def _linear(given: Any, space: Space, op: str) -> Any:
+def _linear(given: Any, space: Space, op: str, order: int) -> Any:
     matrix = read_matrix(given.A, None, space.axis, None, op)
     if space.is_identity:
         return given
@@ -112,6 +110,8 @@ def _linear(given: Any, space: Space, op: str) -> Any:
     def hess(z: Array, weights: Array) -> Array:
         return np.diag(space.logged * (space.jacobian(matrix, z).T @ weights))
 
-    return NonlinearConstraint(
-        value, given.lb, given.ub, lambda z: space.jacobian(matrix, z), hess, given.keep_feasible
-    )
+    def jac(z: Array) -> Array:
+        return space.jacobian(matrix, z)
+
+    second = hess if order > 1 else None
+    return NonlinearConstraint(value, given.lb, given.ub, jac, second, given.keep_feasible)

@@ -51,7 +51,7 @@ def differential_evolution(
 
     batched = bool(options.get("vectorized"))
     options["constraints"] = carry_constraints(
-        options.get("constraints"), space, derivatives=not batched, batched=batched
+        options.get("constraints"), space, order=0 if batched else 2, batched=batched
     )
     if "init" in options:
         options["init"] = space.points(options["init"], "init")
@@ -63,14 +63,19 @@ def differential_evolution(
         if progress:
             shown = bar(_OP, total=options.get("maxiter", 1000), unit=" generations")
             callback = _counting(callback, stack.enter_context(shown))
-        found = optimize.differential_evolution(
-            Function(func, space, _OP, tuple(args), batched=batched),
-            space.bounds,
-            x0=_strictly_inside(space),
-            callback=callback,
-            **options,
-        )
-    return name_result(found, space)
+        function = Function(func, space, _OP, tuple(args), batched=batched)
+        try:
+            found = optimize.differential_evolution(
+                function, space.bounds, x0=_strictly_inside(space), callback=callback, **options
+            )
+        except RuntimeError as error:
+            # SciPy blames `workers` for any TypeError or ValueError that the function raises.
+            if error.__cause__ is None or "map-like callable" not in str(error):
+                raise
+            failure = error.__cause__
+        else:
+            return name_result(found, space)
+    raise failure
 
 
 def _strictly_inside(space: Space) -> Any:

@@ -28,7 +28,7 @@ def read_matrix(
     """
     if isinstance(value, ComponentMatrix):
         matrix = to_host(value.data)[..., permutation(value.rows, rows, op), :]
-        matrix = matrix[..., permutation(value.cols, cols, op)]
+        matrix = np.ascontiguousarray(matrix[..., permutation(value.cols, cols, op)])
     elif isinstance(value, Mapping) and all(isinstance(key, tuple) for key in value):
         matrix = _from_blocks(value, rows, cols, height, op, pattern)
     elif is_record(value):

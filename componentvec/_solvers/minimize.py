@@ -57,6 +57,7 @@ def minimize(
     space = Space(x0, _OP, bounds, fixed, log)
     name = method.lower() if isinstance(method, str) else ""
     derivatives = name not in _NO_GRADIENT
+    order = 0 if not derivatives else 1 if method is None or name == "slsqp" else 2
     options = _carry_options(options, space)
 
     with counting(fun, progress, _OP) as fun:
@@ -86,7 +87,7 @@ def minimize(
             hess=hess,
             hessp=hessp,
             bounds=space.bounds,
-            constraints=carry_constraints(constraints, space, derivatives=derivatives),
+            constraints=carry_constraints(constraints, space, order=order),
             tol=tol,
             callback=name_callback(callback, space),
             options=options,

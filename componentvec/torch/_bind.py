@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.utils import dlpack
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from .._axis import Axis
@@ -113,7 +114,7 @@ class _Binding:
             view.copy_(parameter.detach())
             # Through DLPack, each parameter is the whole of a storage of its own. Plain views
             # would be refused by safetensors, and each would pickle the entire buffer.
-            parameter.data = torch.from_dlpack(view)
+            parameter.data = dlpack.from_dlpack(dlpack.to_dlpack(view))  # type: ignore[attr-defined]
         self.address = self.flat.data_ptr()
         self.expected = [
             (name, p, p.data_ptr(), p.requires_grad)

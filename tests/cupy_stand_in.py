@@ -1,0 +1,194 @@
+"""A strict imitation of CuPy over NumPy, so that the CuPy module's logic runs without a GPU.
+
+It refuses what CuPy refuses: host arrays as operands or values, implicit conversion to the host,
+0-d inputs to `concatenate`, and work on an array that is not on the current device. It has two
+devices and counts transfers. Passing against it is not a GPU run.
+"""
+
+import operator
+from collections import Counter
+from types import SimpleNamespace
+
+import numpy as np
+
+transfers = Counter()
+_current = [0]
+
+
+class Device:
+    __hash__ = None
+
+    def __init__(self, id=None):
+        self.id = _current[-1] if id is None else id
+
+    def __enter__(self):
+        _current.append(self.id)
+
+    def __exit__(self, *_):
+        _current.pop()
+
+    def __eq__(self, other):
+        return isinstance(other, Device) and self.id == other.id
+
+    def __repr__(self):
+        return f"<CUDA Device {self.id}>"
+
+
+cuda = SimpleNamespace(
+    Device=Device, is_available=lambda: True, runtime=SimpleNamespace(getDeviceCount=lambda: 2)
+)
+
+
+def _operand(value):
+    if isinstance(value, list | tuple):
+        return type(value)(map(_operand, value))
+    if isinstance(value, ndarray):
+        if value.device.id != _current[-1]:
+            raise ValueError(f"the array is on device {value.device.id}, not on the current one")
+        return value._host
+    if isinstance(value, np.ndarray) or hasattr(value, "_axes"):
+        raise TypeError(f"Unsupported type {type(value)}")
+    return value
+
+
+def _result(value):
+    if isinstance(value, tuple):
+        return tuple(map(_result, value))
+    return ndarray(np.asarray(value), _current[-1])
+
+
+def _kernel(function):
+    def launch(*args, **kwargs):
+        options = {key: _operand(value) for key, value in kwargs.items()}
+        return _result(function(*_operand(args), **options))
+
+    return launch
+
+
+def _index(index):
+    if isinstance(index, tuple):
+        return tuple(map(_index, index))
+    return _operand(index) if isinstance(index, ndarray) else index
+
+
+class ndarray:
+    __hash__ = None
+    __array_priority__ = 100
+
+    def __init__(self, host, device):
+        self._host, self.device = host, Device(device)
+
+    def __getattr__(self, name):
+        if name in ("shape", "ndim", "dtype", "size", "flags", "strides"):
+            return getattr(self._host, name)
+        if name in ("sum", "max", "all"):
+            return lambda *args: _kernel(getattr(np, name))(self, *args)
+        raise AttributeError(name)
+
+    def _view(self, host):
+        if host.size and not np.may_share_memory(host, self._host):
+            _operand(self)  # a copy is a kernel
+        return ndarray(host, self.device.id)
+
+    def reshape(self, *shape):
+        return self._view(self._host.reshape(*shape))
+
+    def swapaxes(self, *axes):
+        return self._view(self._host.swapaxes(*axes))
+
+    def diagonal(self, *args):
+        return self._view(self._host.diagonal(*args))
+
+    @property
+    def T(self):
+        return self._view(self._host.T)
+
+    def __getitem__(self, index):
+        index = _index(index if isinstance(index, tuple) else (index,))
+        return self._view(self._host[index if any(i is ... for i in index) else (*index, ...)])
+
+    def __setitem__(self, index, value):
+        if isinstance(value, list | tuple):
+            raise ValueError("a sequence cannot be used for fill")
+        _operand(self)[_index(index)] = _operand(value)
+
+    def astype(self, dtype, copy=True):
+        return self if dtype == self.dtype and not copy else _result(_operand(self).astype(dtype))
+
+    def copy(self):
+        return _result(self._host.copy())
+
+    def get(self):
+        transfers["to host"] += 1
+        transfers["values to host"] += self.size
+        return self._host.copy()
+
+    def __reduce__(self):
+        return asarray, (self.get(),)
+
+    def __len__(self):
+        return len(self._host)
+
+    def __iter__(self):
+        return (self[i] for i in range(len(self)))
+
+    def __float__(self):
+        return float(self.get())
+
+    def __bool__(self):
+        return bool(self.get())
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed")
+
+    def __array_ufunc__(self, ufunc, method, *args, **kwargs):
+        if any(hasattr(value, "_axes") for value in args):
+            return NotImplemented
+        return _kernel(getattr(ufunc, method))(*args, **kwargs)
+
+    def __array_function__(self, function, types, args, kwargs):
+        if not all(t in (ndarray, np.ndarray) for t in types):
+            return NotImplemented
+        return _kernel(function)(*args, **kwargs)
+
+
+def _define(name, ufunc):
+    # CuPy's operators go through NumPy's ufuncs when the other side has `__array_ufunc__`.
+    def in_place(self, other):
+        ufunc(_operand(self), _operand(other), out=self._host)
+        return self
+
+    setattr(ndarray, f"__{name}__", lambda self, other: ufunc(self, other))
+    setattr(ndarray, f"__r{name}__", lambda self, other: ufunc(other, self))
+    setattr(ndarray, f"__i{name}__", in_place)
+
+
+for _name, _ufunc in {
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide},
+    **{"floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power, "matmul": np.matmul},
+    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
+    **{"lshift": np.left_shift, "rshift": np.right_shift, "eq": np.equal, "ne": np.not_equal},
+    **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
+}.items():
+    _define(_name, _ufunc)
+for _name in ("neg", "pos", "abs", "invert"):
+    setattr(ndarray, f"__{_name}__", _kernel(getattr(operator, _name)))
+
+
+def asarray(host, blocking=False):
+    transfers["to device"] += 1
+    return _result(np.array(host))
+
+
+def concatenate(arrays):
+    if not all(isinstance(array, ndarray) and array.ndim for array in arrays):
+        raise TypeError("only cupy arrays with dimensions can be concatenated")
+    return _kernel(np.concatenate)(arrays)
+
+
+def may_share_memory(first, second):
+    return np.may_share_memory(first._host, second._host)
+
+
+zeros, zeros_like, stack, outer = map(_kernel, (np.zeros, np.zeros_like, np.stack, np.outer))
+linalg = SimpleNamespace(solve=_kernel(np.linalg.solve), inv=_kernel(np.linalg.inv))

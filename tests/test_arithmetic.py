@@ -1,0 +1,147 @@
+import operator as op
+
+import numpy as np
+import pytest
+
+import componentvec as cv
+from componentvec import ComponentVector
+
+REAL = [op.add, op.sub, op.mul, op.truediv, op.floordiv, op.mod, op.pow]
+REAL += [op.eq, op.ne, op.lt, op.le, op.gt, op.ge]
+BITWISE = [op.and_, op.or_, op.xor, op.lshift, op.rshift]
+HOST = np.array([1, 2, 3])
+
+
+@pytest.fixture
+def x(lib):
+    return lib.vector(a=[1, 2], g={"b": 3})
+
+
+@pytest.mark.parametrize("operator", REAL + BITWISE)
+def test_operators_on_both_sides(lib, operator):
+    dtype = "int64" if operator in BITWISE else "float64"
+    x = lib.vector({"a": [1, 2], "g": {"b": 3}}, dtype)
+    batch = [[3, 2, 1], [1, 1, 2]]
+    for other, host in [
+        (2, 2), (np.dtype(dtype).type(2), 2), (lib.array(2, dtype), 2), (x, HOST),
+        (lib.array(batch, dtype), np.array(batch)), (lib.array([[1], [2]], dtype), np.array([[1], [2]])),
+    ]:  # fmt: skip
+        for result, expected in [
+            (operator(x, other), operator(HOST, host)),
+            (operator(other, x), operator(host, HOST)),
+        ]:
+            assert result.axis == x.axis
+            lib.check(result, expected)
+
+
+def test_unary_operators_and_divmod(lib, x):
+    for result, expected in [(-x, -HOST), (+x, HOST), (abs(-x), HOST), (~(x > 1), HOST <= 1)]:
+        assert result.axis == x.axis
+        lib.check(result, expected)
+    lib.check(divmod(x, 2)[0].a, [0, 1])
+    lib.check(divmod(np.float64(5), x)[1].a, [0, 1])
+
+
+def test_dtype_is_that_of_the_operation_on_the_data(working):
+    x = working.vector({"a": [1, 2]}, "float32")
+    for other in (2, 2.5, 1j, np.float64(2), working.array([1, 2]), working.array(2)):
+        assert (x * other).dtype == (x.data * other).dtype
+
+
+def test_in_place(lib, x):
+    before, data = x, x.data
+    x += x
+    x *= 2
+    lib.check(x, [4, 8, 12])
+    assert (x is before and x.data is data) == lib.mutable
+
+
+@pytest.mark.parametrize("other", ["2", None, [1, 2, 3], (1, 2, 3), {"a": 1}, object()])
+@pytest.mark.parametrize(("operator", "name"), [(op.add, "add"), (op.mul, "multiply"), (op.eq, "equal")])
+def test_anything_else_is_a_type_error_that_names_the_operation(x, other, operator, name):
+    with pytest.raises(TypeError, match=f"{name}.*got {type(other).__name__}"):
+        operator(x, other)
+    with pytest.raises(TypeError):
+        operator(other, x)
+
+
+def test_axes_must_be_equal(lib, x):
+    for other, message in [
+        (lib.vector(g={"b": 3}, a=[1, 2]), "another order"),
+        (lib.vector(a=[1, 2], g={"c": 3}), "'g.b' is only in the first"),
+        (lib.vector(a=[[1, 2]], g={"b": 3}), r"'a' is of shape \(2,\) in the first"),
+    ]:
+        for operator in (op.add, op.iadd, op.matmul, lambda a, b: np.stack([a, b])):
+            with pytest.raises(ValueError, match=message):
+                operator(x, other)
+    lib.check(x, HOST)
+
+
+def test_arrays_never_stretch_the_named_dimension(lib, x):
+    for vector, other in [(x, [1, 2]), (lib.vector(k=1), [1, 2, 3])]:
+        for pair in ((vector, lib.array(other)), (lib.array(other), vector)):
+            with pytest.raises(ValueError, match="shapes"):
+                op.add(*pair)
+
+
+def test_mixing_places_names_both(lib, x):
+    if lib.name == "numpy":
+        pytest.skip("needs a place other than NumPy's")
+    for other in (np.ones(3), np.array(1.0), x.to(backend="numpy")):
+        for pair in ((x, other), (other, x)):
+            with pytest.raises(TypeError, match=f"(?=.*{lib.name})(?=.*numpy)"):
+                op.add(*pair)
+
+
+def test_functions_that_keep_names(lib, x):
+    xp = lib.functions
+    if xp is None:
+        pytest.skip("jnp functions go through jax.tree.map")
+    for result, expected in [
+        (xp.exp(x), np.exp(HOST)),
+        (xp.maximum(x, 4 - x), [3, 2, 3]),
+        (xp.where(x > 1, x, 0), [0, 2, 3]),
+        (xp.clip(x, None, 2), [1, 2, 2]),
+        (xp.clip(x, 4 - x, x + 9), [3, 2, 3]),
+        (xp.zeros_like(x), [0, 0, 0]),
+        (xp.full_like(x, 7), [7, 7, 7]),
+        (xp.frexp(x)[0], np.frexp(HOST)[0]),
+        (xp.stack([x, x]), [HOST, HOST]),
+    ]:
+        assert result.axis == x.axis
+        lib.check(result, expected)
+    out = cv.zeros_like(x)
+    assert xp.add(x, x, out=out) is out
+    lib.check(out, 2 * HOST)
+    with pytest.raises(ValueError, match="axes differ"):
+        xp.add(x, x, out=lib.vector(z=[0, 0, 0]))
+    with pytest.raises(TypeError, match="list"):
+        xp.where(x > 1, x, [1, 2, 3])
+
+
+def test_other_functions_give_plain_results(lib, x):
+    lib.check(x @ x, 14)
+    if xp := lib.functions:
+        lib.check(xp.linalg.norm(x), 14**0.5)
+        lib.check(xp.concatenate([x, x]), [*HOST, *HOST])
+        assert lib.owns(xp.cumsum(x, 0))
+        with pytest.raises(ValueError, match="another order"):
+            xp.allclose(x, x[["g", "a"]])
+
+
+def test_numpy_functions_never_pull_other_data_to_the_host(lib, x):
+    if lib.functions is np:
+        pytest.skip("NumPy's functions serve this back end")
+    for function in (np.exp, np.zeros_like):
+        with pytest.raises(TypeError, match=f"numpy function.*{lib.name}"):
+            function(x)
+
+
+def test_a_result_that_cannot_keep_its_names_raises():
+    x = ComponentVector(a=[1, 2])
+    with pytest.raises(ValueError, match="does not fit"):
+        np.zeros_like(x, shape=5)
+    with pytest.raises(TypeError, match="numeric"):
+        np.zeros_like(x, dtype=object)
+    with pytest.raises(ValueError, match="ambiguous"):
+        bool(x == x)
