@@ -202,5 +202,6 @@ class Arithmetic(Operand):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        call = Call(getattr(function, "__name__", "torch"), function, args, kwargs or {}, "torch")
-        return dispatch(get_backend("torch").role(function), call)
+        torch = get_backend("torch")
+        call = Call(torch.name_of(function), function, args, kwargs or {}, "torch")
+        return dispatch(torch.role(function), call)

@@ -7,7 +7,6 @@ import re
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, KeysView, Mapping
-from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias, final
 from weakref import WeakValueDictionary
 
@@ -105,12 +104,12 @@ class Axis:
         "_entries",
         "_flat",
         "_hash",
+        "_identity",
         "_item",
         "_leaf_shapes",
         "_names",
         "_nodes",
         "_numbered",
-        "_pick",
         "_plain",
         "_shape",
         "size",
@@ -121,7 +120,6 @@ class Axis:
     _names: tuple[str, ...]
     _nodes: tuple[Node, ...]
     _entries: dict[str, tuple[int, int, Node]]  # name: (start, stop, node)
-    _pick: Callable[[Any], tuple[Any, ...]]  # a dict's values, in the order of the names
     _flat: bool  # every node is a leaf
     _numbered: bool  # the names are 0 ... n-1, so below the root this is a list
     _item: Axis | None  # the layout that all items share, if they are groups in order
@@ -130,6 +128,7 @@ class Axis:
     _count: int  # leaves
     _depth: int
     _hash: int
+    _identity: str  # like `id`, in a form that a compiler takes for a constant
     _leaf_shapes: list[Shape] | None  # filled on first use
 
     def __new__(cls, spec: Mapping[Any, Any] | Axis | None = None, /, **named: Any) -> Axis:
@@ -229,22 +228,41 @@ _interning = threading.RLock()
 _recent: deque[Axis] = deque(maxlen=32)
 
 
-def _key(names: tuple[Any, ...], nodes: tuple[Node, ...], cls: Any) -> tuple[Any, ...]:
-    return names, cls, *[node if type(node) is tuple else id(node) for node in nodes]
+class Tracing:
+    """How `torch.compile` gets an axis. It cannot trace interning, but can read an attribute."""
+
+    #: The PyTorch back end replaces this with the compiler's own test.
+    active: Callable[[], bool] = bool
 
 
 def group(names: tuple[str, ...], nodes: tuple[Node, ...], cls: Any = None) -> Axis:
     """Return the one axis with these legal, distinct names and these nodes."""
-    axis = _interned.get(_key(names, nodes, cls))
-    if axis is None:
-        names = tuple(map(str.__str__, names))
-        key = _key(names, nodes, cls)
-        with _interning:
-            axis = _interned.get(key)
-            if axis is None:
-                axis = _interned[key] = _build(names, nodes, cls)
-                _recent.append(axis)
+    # Declared classes do not count in `==`, so the key has each inner axis by identity.
+    identities = tuple([node._identity if type(node) is Axis else node for node in nodes])
+    if Tracing.active():
+        pinned: Axis = getattr(Tracing, _pin(names, cls, identities, *nodes))
+        return pinned
+    return _interned.get((names, cls, identities)) or _intern(names, cls, identities, nodes)
+
+
+def _intern(names: tuple[str, ...], cls: Any, identities: Any, nodes: tuple[Node, ...]) -> Axis:
+    names = tuple(map(str.__str__, names))
+    with _interning:
+        axis = _interned.get((names, cls, identities))
+        if axis is None:
+            axis = _interned[names, cls, identities] = _build(names, nodes, cls)
+            _recent.append(axis)
     return axis
+
+
+def _pin(names: tuple[str, ...], cls: Any, identities: Any, *nodes: Node) -> str:
+    axis = _intern(names, cls, identities, nodes)
+    setattr(Tracing, f"axis_{axis._identity}", axis)
+    return f"axis_{axis._identity}"
+
+
+# What `torch.compiler.assume_constant_result` does, without the seconds that importing it takes.
+_pin._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _build(names: tuple[str, ...], nodes: tuple[Node, ...], cls: Any) -> Axis:
@@ -283,7 +301,6 @@ def _build(names: tuple[str, ...], nodes: tuple[Node, ...], cls: Any) -> Axis:
         "_names": names,
         "_nodes": nodes,
         "_entries": entries,
-        "_pick": itemgetter(*names) if len(names) > 1 else lambda d: tuple([d[n] for n in names]),
         "_flat": depth == 0,
         "_numbered": bool(digits) and entries.keys() == set(digits),
         "_item": item,
@@ -292,6 +309,7 @@ def _build(names: tuple[str, ...], nodes: tuple[Node, ...], cls: Any) -> Axis:
         "_count": count,
         "_depth": depth + 1,
         "_hash": hash((names, nodes)),
+        "_identity": str(id(axis)),
         "_leaf_shapes": None,
     }
     for field, value in fields.items():

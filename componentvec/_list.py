@@ -8,7 +8,7 @@ from typing import Any, Generic, SupportsIndex, TypeVar, overload
 
 from ._axis import Axis, missing
 from ._backends import Array
-from ._named import Named, at_path, check_buffer, child, has_name, span, wrap
+from ._named import Named, at_path, check_buffer, child, has_name, wrap
 from ._pytree import register
 from ._repr import vector_html, vector_text
 from ._write import assign
@@ -25,8 +25,6 @@ class ComponentList(Named, Generic[_Item]):
     >>> x.balls[1].pos, x.balls.m
     (array([3., 4.]), array([2., 5.]))
     """
-
-    __slots__ = ()
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError("a ComponentList is part of a vector: use ComponentVector(name=[...]).name")
@@ -63,8 +61,6 @@ class ComponentList(Named, Generic[_Item]):
         return str(position % length)
 
     def __getattr__(self, name: str) -> Any:
-        if name == "_data":
-            return span(self)
         self._check_dot(name)
         return child(self, name)
 

@@ -15,6 +15,15 @@ RESERVED = frozenset(
 )
 
 
+class _Span:
+    """The buffer of a group that has none of its own, cut afresh from its root's."""
+
+    def __get__(self, x: Named | None, cls: type) -> Array:
+        if x is None or x._root is None:
+            return self
+        return x._root._data[..., x._offset : x._offset + x._axis.size]
+
+
 class Named:
     """What vectors and lists share.
 
@@ -26,9 +35,7 @@ class Named:
     and cuts a new view whenever it is asked for one.
     """
 
-    __slots__ = ("__dict__", "__weakref__", "_axis", "_data")
-
-    _data: Array
+    _data: Array = _Span()
     _axis: Axis
     _backend: Backend = NUMPY
     _root: Named | None = None
@@ -50,10 +57,8 @@ class Named:
 def wrap(data: Array, axis: Axis, backend: Backend, cls: type[Named] | None = None) -> Any:
     """Put names on a buffer that is known to fit them."""
     x = object.__new__(cls or axis._cls or Named._vector_class)
-    object.__setattr__(x, "_data", data)
-    object.__setattr__(x, "_axis", axis)
-    if backend is not NUMPY:
-        object.__setattr__(x, "_backend", backend)
+    state = x.__dict__
+    state["_data"], state["_axis"], state["_backend"] = data, axis, backend
     return x
 
 
@@ -68,13 +73,6 @@ def check_buffer(data: Any, op: str) -> Backend:
     if backend.dtype_of(data) not in KINDS:
         raise TypeError(f"{op}: expected a plain numeric array, got {backend.dtype_of(data)}")
     return backend
-
-
-def span(x: Named) -> Array:
-    """Cut the buffer of a group out of its root's."""
-    if x._root is None:
-        raise AttributeError("_data")
-    return x._root._data[..., x._offset : x._offset + x._axis.size]
 
 
 def component(x: Named, name: str) -> Any:
@@ -97,10 +95,9 @@ def component(x: Named, name: str) -> Any:
     if isinstance(node, tuple):
         return backend.leaf(root._data, root._axis, offset + start, offset + stop, node, root)
     value = object.__new__(_class_of(node))
-    object.__setattr__(value, "_axis", node)
-    object.__setattr__(value, "_backend", backend)
-    object.__setattr__(value, "_root", root)
-    object.__setattr__(value, "_offset", offset + start)
+    state = value.__dict__
+    state["_axis"], state["_backend"] = node, backend
+    state["_root"], state["_offset"] = root, offset + start
     return value
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from ._matrix import ComponentMatrix
 _LEGEND = 12  # entries, at most
 _LINES = 2000  # more than this many take minutes to draw, and show nothing
 _TICKS = 24
+
+_named_lines: WeakSet[Any] = WeakSet()
 
 
 def plot(x: Any, paths: str | Iterable[str] | None = None, *, ax: Any = None) -> Any:
@@ -48,23 +51,26 @@ def _lines(x: Any, paths: str | Iterable[str] | None) -> Any:
 
     def draw(ax: Any) -> None:
         across = np.arange(len(values)) if times is None else times
-        handles = {}
         for name, positions in series.items():
             if len(positions):
                 thin = {"linewidth": 0.7} if len(positions) > 1 else {}
-                (handles[name],) = ax.plot(across, values[:, positions[0]], label=name, **thin)
-                ax.plot(across, values[:, positions[1:]], color=handles[name].get_color(), **thin)
+                (line,) = ax.plot(across, values[:, positions[0]], label=name, **thin)
+                ax.plot(across, values[:, positions[1:]], color=line.get_color(), **thin)
+                _named_lines.add(line)
         ax.set_xlabel("index" if times is None else "t")
-        # Handles are passed by hand, since Matplotlib drops a label that starts with "_".
-        earlier = [h for h in ax.get_legend_handles_labels()[0] if h not in handles.values()]
-        shown = [*earlier, *list(handles.values())[:_LEGEND]]
-        more = len(handles) - _LEGEND
-        legend = ax.legend(shown, ["-"] * len(shown), title=f"{more} more" if more > 0 else None)
-        for text, handle in zip(legend.get_texts(), shown, strict=True):
-            text.set_text(handle.get_label())
-            text.set_parse_math(handle in earlier)
+        _legend(ax)
 
     return draw
+
+
+def _legend(ax: Any) -> None:
+    """Show names as they are. Matplotlib would drop "_a", and typeset "$a$"."""
+    others = [line for line in ax.get_legend_handles_labels()[0] if line not in _named_lines]
+    ours = [line for line in ax.lines if line in _named_lines]
+    shown, more = [*others, *ours[:_LEGEND]], len(ours) - _LEGEND
+    legend = ax.legend(shown, ["-"] * len(shown), title=f"{more} more" if more > 0 else None)
+    for text, line in zip(legend.get_texts(), shown, strict=True):
+        text.set(text=line.get_label(), parse_math=line in others)
 
 
 def _heat_map(matrix: ComponentMatrix, paths: Any) -> Any:

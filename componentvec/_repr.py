@@ -80,7 +80,7 @@ def matrix_html(matrix: Any) -> str:
 
 def _heading(x: object, data: Any, backend: Backend) -> str:
     name = type(x).__name__
-    if backend_of(data) is None:  # JAX can put anything where the buffer was
+    if backend_of(data) is not backend:  # JAX can put anything where the buffer was
         return f"{name}(data={data!r})"
     device = backend.device_of(data)
     if device is None and backend.has_values(data):
@@ -154,7 +154,7 @@ def _printable(name: str) -> str:
 
 def _fetch(data: Array, backend: Backend, positions: list[tuple[int, ...]]) -> list[str] | None:
     """Format the values at some positions, which cross to the host in one transfer."""
-    if backend_of(data) is None or not backend.has_values(data):
+    if backend_of(data) is not backend or not backend.has_values(data):
         return None
     if not positions:
         return []

@@ -6,7 +6,7 @@ import inspect
 import sys
 import typing
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, dataclass_transform, overload
 
 from ._axis import Axis, group
 from ._list import ComponentList
@@ -63,14 +63,19 @@ class Struct(ComponentVector):
     ('Lorenz', array([2., 4.]))
     """
 
-    __slots__ = ()
-
     _members: ClassVar[dict[str, _Field]] = {}
 
     if TYPE_CHECKING:
         # Without the catch-alls of an undeclared vector, a misspelt name is an error.
         __getattr__: ClassVar[None]  # type: ignore[assignment, misc]
         __setattr__: ClassVar[None]  # type: ignore[assignment, misc]
+
+        # An integer is taken to pick one vector from a batch, as in `sol.u[-1]`.
+        @overload
+        def __getitem__(self, index: int) -> Self: ...
+        @overload
+        def __getitem__(self, index: Any) -> Any: ...
+        def __getitem__(self, index: Any) -> Any: ...
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

@@ -76,7 +76,9 @@ def items_of(value: Any) -> Items | None:
         return value.items()
     if isinstance(value, Named):
         # A NumPy scalar would count as a number, and the vector's dtype would be lost.
-        parts = Branch((k, np.asarray(v) if isinstance(v, np.generic) else v) for k, v in children(value))
+        parts = Branch(
+            (k, np.asarray(v) if isinstance(v, np.generic) else v) for k, v in children(value)
+        )
         parts.batch = tuple(value._data.shape[:-1])
         return parts
     if not is_record(value):
@@ -247,13 +249,13 @@ def match(tree: Any, axis: Axis, op: str) -> Leaves:
 def _gather(
     tree: Any, axis: Axis, values: list[Any], whole: dict[int, Axis], op: str, path: str
 ) -> None:
-    parts = None
-    if type(tree) is dict and len(tree) == len(axis._names):
-        try:  # noqa: SIM105 (`suppress` would cost more than the rest of the function)
-            parts = axis._pick(tree)
-        except KeyError:
-            pass
-    if parts is None:
+    names = axis._names
+    parts: Any
+    if type(tree) is dict and tuple(tree) == names:
+        parts = tree.values()
+    elif type(tree) is dict and tree.keys() == axis._entries.keys():
+        parts = [tree[name] for name in names]
+    else:
         if isinstance(tree, Named) and tree._axis == axis:
             whole[len(values)] = axis
             values.append(tree._data)
@@ -267,19 +269,15 @@ def _gather(
             )
         named = nest(items, op, path, group_items)
         check_names(named, axis, op, path)
-        parts = axis._pick(named)
+        parts = [named[name] for name in names]
 
     if axis._flat:
         values += parts
         return
-    for name, node, part in zip(axis._names, axis._nodes, parts):  # noqa: B905
-        if not isinstance(node, Axis):
+    for name, node, part in zip(names, axis._nodes, parts):  # noqa: B905
+        if type(node) is not Axis:
             values.append(part)
-            continue
-        if node._flat and type(part) is dict and len(part) == len(node._names):
-            try:  # The commonest group of all is not worth a call.
-                values += node._pick(part)
-                continue
-            except KeyError:
-                pass
-        _gather(part, node, values, whole, op, join(path, name))
+        elif node._flat and type(part) is dict and tuple(part) == node._names:
+            values += part.values()  # the commonest group of all is not worth a call
+        else:
+            _gather(part, node, values, whole, op, join(path, name))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, KeysView
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from ._named import (
     component,
     has_name,
     nested_views,
-    span,
     wrap,
 )
 from ._names import Branch
@@ -36,7 +35,6 @@ from ._write import apply, assign, everything, resolve
 _OP = "ComponentVector"
 _ABSENT: Any = object()
 _new, _ndarray = object.__new__, np.ndarray
-_set_data, _set_axis = vars(Named)["_data"].__set__, vars(Named)["_axis"].__set__
 _REALS = frozenset(cls for cls, kind in NUMBERS.items() if kind <= Kind.FLOAT) - {int}
 
 
@@ -75,8 +73,6 @@ class ComponentVector(Named, Arithmetic):
     array([0.5, 1. , 0. , 0. , 1. , 7. , 7. ])
     """
 
-    __slots__ = ()
-
     #: The scalars that this vector has been assigned: name to (buffer, index).
     _sinks: dict[str, tuple[Array, int]] = {}  # noqa: RUF012 (replaced, never changed)
 
@@ -91,8 +87,8 @@ class ComponentVector(Named, Arithmetic):
             and not components
         ):
             x: Self = _new(axis._cls or cls)
-            _set_data(x, tree)
-            _set_axis(x, axis)
+            state = x.__dict__
+            state["_data"], state["_axis"] = tree, axis
             return x
         if axis is _ABSENT:
             return cls._from_tree(_extended(tree, components))
@@ -106,8 +102,8 @@ class ComponentVector(Named, Arithmetic):
 
     @classmethod
     def _from_tree(cls, tree: Any) -> Self:
-        leaves = infer(tree, _OP)
-        data, backend = pack_new(leaves, _OP)
+        leaves = infer(tree, cls.__name__)
+        data, backend = pack_new(leaves, cls.__name__)
         x: Self = wrap(data, cls._declare(leaves.axis), backend)
         return x
 
@@ -212,8 +208,6 @@ class ComponentVector(Named, Arithmetic):
 
     def __getattr__(self, name: str) -> Any:
         if name[:1] == "_":
-            if name == "_data":
-                return span(self)
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         if name in self._axis._entries and name not in RESERVED:
             return component(self, name)
@@ -267,10 +261,6 @@ class ComponentVector(Named, Arithmetic):
         if name[0] == "_" or name in RESERVED:
             raise AttributeError(f"the dot does not reach {name!r}; use x[{name!r}]")
 
-    @overload
-    def __getitem__(self, index: list[str]) -> ComponentVector: ...
-    @overload
-    def __getitem__(self, index: Any) -> Any: ...
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, str):
             return at_path(self, index)

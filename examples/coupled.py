@@ -22,7 +22,10 @@ def spring(u, p, force):
 
 def machine(t, u, p):
     drag = p.coupling * (u.motor.speed - u.spring.v)
-    return {"motor": motor(u.motor, p.motor, p.volts, drag), "spring": spring(u.spring, p.spring, drag)}
+    return {
+        "motor": motor(u.motor, p.motor, p.volts, drag),
+        "spring": spring(u.spring, p.spring, drag),
+    }
 
 
 def settle(fun, start, p):

@@ -27,11 +27,24 @@ def brusselator(t, state, change, p):
 
 same_cell = sparse.eye_array(CELLS)
 neighbours = same_cell + sparse.eye_array(CELLS, k=1) + sparse.eye_array(CELLS, k=-1)
-pattern = {("u", "u"): neighbours, ("v", "v"): neighbours, ("u", "v"): same_cell, ("v", "u"): same_cell}
+pattern = {
+    ("u", "u"): neighbours,
+    ("v", "v"): neighbours,
+    ("u", "v"): same_cell,
+    ("v", "u"): same_cell,
+}
 
 start = ComponentVector(u=1 + np.sin(2 * np.pi * x), v=np.full(CELLS, 3.0))
 sol = cv.solve_ivp(
-    brusselator, (0, 10), start, "BDF", [10], args=(p,), inplace=True, jac_sparsity=pattern, rtol=1e-6
+    brusselator,
+    (0, 10),
+    start,
+    "BDF",
+    [10],
+    args=(p,),
+    inplace=True,
+    jac_sparsity=pattern,
+    rtol=1e-6,
 )
 assert sol.success, sol.message
 print(f"{sol.nfev} evaluations and {sol.njev} Jacobians")

@@ -83,7 +83,10 @@ def _library(label, monkeypatch):
     name, device = PLACES[label]
     if label == "cupy-stand-in":
         monkeypatch.setitem(sys.modules, "cupy", cupy_stand_in)
-        for table, key in ((sys.modules, "componentvec._backends.cupy"), (_backends._by_name, name)):
+        for table, key in (
+            (sys.modules, "componentvec._backends.cupy"),
+            (_backends._by_name, name),
+        ):
             monkeypatch.setitem(table, key, None)  # so that the original comes back afterwards
             del table[key]
         cupy_stand_in.transfers.clear()
@@ -143,3 +146,9 @@ def python(tmp_path):
         return done.stdout
 
     return run
+
+
+@pytest.fixture
+def loopback(monkeypatch):
+    """Keep gloo on the loopback interface."""
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")

@@ -17,7 +17,13 @@ def counting(lib, *batch):
 
 def test_every_spelling_reaches_the_same_values(lib):
     x = counting(lib)
-    for W in (x.layer.W, x["layer.W"], x["layer"]["W"], x.to_dict()["layer"]["W"], dict(x)["layer"].W):
+    for W in (
+        x.layer.W,
+        x["layer.W"],
+        x["layer"]["W"],
+        x.to_dict()["layer"]["W"],
+        dict(x)["layer"].W,
+    ):
         lib.check(W, [[1, 2, 3], [4, 5, 6]])
     assert type(x.t) is type(x.data[0])
     assert (x.shape, x.ndim, x.size, len(x)) == ((15,), 1, 15, 15)
@@ -41,7 +47,9 @@ def test_names_are_live_views(mutable):
 
 
 def test_reshaped_views_multiply_in_place_and_dtype(working):
-    x = ComponentVector(a=working.array(np.ones(6), "float32"), b=working.array(np.ones(6), "float32"))
+    x = ComponentVector(
+        a=working.array(np.ones(6), "float32"), b=working.array(np.ones(6), "float32")
+    )
     product = x.a.reshape(2, 3) @ x.b.reshape(3, 2)
     working.check(product, np.full((2, 2), 3))
     assert product.dtype == x.dtype
@@ -89,7 +97,11 @@ def test_nested_columns(lib):
 
 def test_numbered_keys_make_a_list_only_below_the_root():
     x = ComponentVector({0: {1: 5, 0: 4}, 1: {0: 6, 2: 7}})
-    assert (type(x), type(x["0"]), type(x["1"])) == (ComponentVector, ComponentList, ComponentVector)
+    assert (type(x), type(x["0"]), type(x["1"])) == (
+        ComponentVector,
+        ComponentList,
+        ComponentVector,
+    )
     assert list(x["0"]) == [4, 5]
     assert x.data.tolist() == [5, 4, 6, 7]
 

@@ -57,7 +57,9 @@ def test_in_place(lib, x):
 
 
 @pytest.mark.parametrize("other", ["2", None, [1, 2, 3], (1, 2, 3), {"a": 1}, object()])
-@pytest.mark.parametrize(("operator", "name"), [(op.add, "add"), (op.mul, "multiply"), (op.eq, "equal")])
+@pytest.mark.parametrize(
+    ("operator", "name"), [(op.add, "add"), (op.mul, "multiply"), (op.eq, "equal")]
+)
 def test_anything_else_is_a_type_error_that_names_the_operation(x, other, operator, name):
     with pytest.raises(TypeError, match=f"{name}.*got {type(other).__name__}"):
         operator(x, other)

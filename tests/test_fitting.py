@@ -13,7 +13,9 @@ from componentvec import Axis, ComponentMatrix, ComponentVector
 T = np.linspace(0, 4, 100)
 Y = 2.5 * np.exp(-1.3 * T) + 0.5 + np.random.default_rng(0).normal(0, 0.05, len(T))
 P0 = ComponentVector(decay={"height": 1, "rate": 1}, floor=0.1)
-SEED = {"rng" if "rng" in inspect.signature(optimize.differential_evolution).parameters else "seed": 1}
+SEED = {
+    "rng" if "rng" in inspect.signature(optimize.differential_evolution).parameters else "seed": 1
+}
 
 
 def curve(t, height, rate, floor):
@@ -40,7 +42,11 @@ def test_least_squares_takes_the_same_steps(method, jac):
         buffer[:] = residual(p)
         return buffer.real if np.isrealobj(p.data) else buffer
 
-    plain = jac if isinstance(jac, str) else lambda x: cv.pack(columns(ComponentVector(x, P0.axis)), P0.axis).data
+    plain = (
+        jac
+        if isinstance(jac, str)
+        else lambda x: cv.pack(columns(ComponentVector(x, P0.axis)), P0.axis).data
+    )
     expected = optimize.least_squares(lambda x: curve(T, *x) - Y, P0.data, plain, method=method)
     found = cv.least_squares(reusing, P0, jac, method=method)
     assert (found.nfev, found.cost) == (expected.nfev, expected.cost)
@@ -48,7 +54,9 @@ def test_least_squares_takes_the_same_steps(method, jac):
     np.testing.assert_array_equal(found.jac[:, "floor"], expected.jac[:, 2])
 
 
-@pytest.mark.parametrize("jac", [None, columns, lambda p: sparse.csr_array(cv.pack(columns(p), p.axis).data)])
+@pytest.mark.parametrize(
+    "jac", [None, columns, lambda p: sparse.csr_array(cv.pack(columns(p), p.axis).data)]
+)
 @pytest.mark.parametrize("log", [None, "decay"])
 def test_covariance_is_that_of_curve_fit(jac, log):
     best, cov = optimize.curve_fit(curve, T, Y, P0.data)
@@ -61,25 +69,35 @@ def test_covariance_is_that_of_curve_fit(jac, log):
 
 @pytest.mark.parametrize("how", [{"fixed": "floor"}, {"bounds": {"floor": (0.1, 0.1)}}])
 def test_fixed_values_have_no_derivative_and_no_variance(how):
-    _, cov = optimize.curve_fit(lambda t, a, k: curve(t, a, k, 0.1), T, Y, [1, 1], xtol=1e-12, ftol=1e-12)
+    _, cov = optimize.curve_fit(
+        lambda t, a, k: curve(t, a, k, 0.1), T, Y, [1, 1], xtol=1e-12, ftol=1e-12
+    )
     found = cv.least_squares(residual, P0, log="decay.rate", ftol=1e-12, **how)
     np.testing.assert_allclose(found.cov["decay", "decay"].data, cov, rtol=1e-3)
     assert (found.x.floor, found.stderr.floor, found.cov["floor", "decay.rate"]) == (0.1, 0, 0)
     assert np.isnan(found.jac[:, "floor"]).all()
-    np.testing.assert_allclose(found.jac[:, "decay.rate"], columns(found.x)["decay"]["rate"], atol=1e-6)
+    np.testing.assert_allclose(
+        found.jac[:, "decay.rate"], columns(found.x)["decay"]["rate"], atol=1e-6
+    )
 
 
 def test_an_undetermined_fit_warns_and_has_infinite_errors():
     start = ComponentVector(a=1, b=2, c=3)
     for fun in (lambda p: p.a * p.b * T - Y, lambda p: p.a * T - Y, lambda p: [p.a, p.b - 1]):
         with pytest.warns(optimize.OptimizeWarning, match="cannot be estimated"):
-            assert cv.least_squares(fun, start, fixed="c").stderr.data.tolist() == [np.inf, np.inf, 0]
+            assert cv.least_squares(fun, start, fixed="c").stderr.data.tolist() == [
+                np.inf,
+                np.inf,
+                0,
+            ]
 
 
 def test_units_do_not_pass_for_a_low_rank():
     fun = lambda p: p.a * 1e-9 * T + p.b * 1e9 - Y  # noqa: E731
     jac = lambda p: {"a": 1e-9 * T, "b": 1e9}  # noqa: E731
-    assert np.isfinite(cv.least_squares(fun, ComponentVector(a=1, b=0), jac, x_scale="jac").stderr.data).all()
+    assert np.isfinite(
+        cv.least_squares(fun, ComponentVector(a=1, b=0), jac, x_scale="jac").stderr.data
+    ).all()
 
 
 def test_named_residuals_bounds_and_sparsity():
@@ -104,14 +122,18 @@ def test_least_squares_on_every_back_end(working, dtype, jac, count):
     t, y = (working.array(v[:: 100 // count], dtype) for v in (T, Y))
     best, cov = optimize.curve_fit(curve, T[:: 100 // count], Y[:: 100 // count], P0.data)
     found = cv.least_squares(
-        lambda p: {"r": p.decay.height * np.e ** (-p.decay.rate * t) + p.floor - y}, working.vector(P0, dtype), jac
+        lambda p: {"r": p.decay.height * np.e ** (-p.decay.rate * t) + p.floor - y},
+        working.vector(P0, dtype),
+        jac,
     )
     working.check(found.x, best, rtol=1e-3)
     working.check(found.stderr, np.sqrt(np.diag(cov)), rtol=1e-2)
 
 
 R0 = ComponentVector(x=1, g={"y": 1})
-ROOT_METHODS = "hybr lm broyden1 broyden2 anderson linearmixing diagbroyden excitingmixing krylov df-sane"
+ROOT_METHODS = (
+    "hybr lm broyden1 broyden2 anderson linearmixing diagbroyden excitingmixing krylov df-sane"
+)
 
 
 def equations(p):
@@ -132,7 +154,9 @@ def slopes(p):
 def test_root_takes_the_same_steps(method):
     ours, theirs = [], []
     found = cv.root(lambda p: ours.append(p) or equations(p), R0, method=method)
-    expected = optimize.root(lambda v: theirs.append(v.copy()) or equations_by_hand(v), R0.data, method=method)
+    expected = optimize.root(
+        lambda v: theirs.append(v.copy()) or equations_by_hand(v), R0.data, method=method
+    )
     np.testing.assert_array_equal(np.stack(ours).data, theirs)
     np.testing.assert_array_equal(found.x.data, expected.x)
     assert found.fun.g.y == expected.fun[1]
@@ -140,7 +164,11 @@ def test_root_takes_the_same_steps(method):
 
 @pytest.mark.parametrize("method", ["hybr", "lm"])
 def test_root_drops_the_equations_of_fixed_values(method):
-    for fun, jac in [(equations, None), (equations, slopes), (lambda p: (equations(p), slopes(p)), True)]:
+    for fun, jac in [
+        (equations, None),
+        (equations, slopes),
+        (lambda p: (equations(p), slopes(p)), True),
+    ]:
         found = cv.root(fun, R0, (), method, jac, fixed="x", log="g")
         assert found.x.data == pytest.approx([1, 1.1])
         assert np.isnan(found.fun.x)
@@ -176,13 +204,16 @@ def basin_by_hand(v, centre=2):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"vectorized": True, "updating": "deferred"}, {"workers": 2, "updating": "deferred"}]
+    "options",
+    [{}, {"vectorized": True, "updating": "deferred"}, {"workers": 2, "updating": "deferred"}],
 )
 @pytest.mark.filterwarnings("ignore:.*fork.*")
 def test_differential_evolution_takes_the_same_steps(options):
     options = {**options, **SEED, "maxiter": 15}
     found = cv.differential_evolution(basin, BOX, (1,), x0=R0, **options)
-    expected = optimize.differential_evolution(basin_by_hand, [*BOX.values()], (1,), x0=R0.data, **options)
+    expected = optimize.differential_evolution(
+        basin_by_hand, [*BOX.values()], (1,), x0=R0.data, **options
+    )
     assert (found.nfev, found.fun) == (expected.nfev, expected.fun)
     np.testing.assert_array_equal(found.population.g.y, expected.population[:, 1])
 

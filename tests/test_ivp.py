@@ -75,7 +75,11 @@ def block_jacobian(t, u, mu):
 @pytest.mark.parametrize("method", ["Radau", "BDF", "LSODA"])
 @pytest.mark.parametrize(
     "jac",
-    [shuffled_jacobian, block_jacobian, lambda t, u, mu: sparse.csc_array(jac_by_hand(t, u.data, mu))],
+    [
+        shuffled_jacobian,
+        block_jacobian,
+        lambda t, u, mu: sparse.csc_array(jac_by_hand(t, u.data, mu)),
+    ],
 )
 def test_named_jacobians(method, jac):
     options = {"args": (100.0,), "rtol": 1e-6}
@@ -90,7 +94,9 @@ def test_named_jacobians(method, jac):
 def test_a_constant_jacobian(method):
     u0 = ComponentVector(a=1, b=1)
     jac = {("a", "a"): -1000, ("b", "b"): -1}
-    sol = cv.solve_ivp(lambda t, u: u * np.array([-1000, -1]), (0, 1), u0, method, jac=jac, rtol=1e-6)
+    sol = cv.solve_ivp(
+        lambda t, u: u * np.array([-1000, -1]), (0, 1), u0, method, jac=jac, rtol=1e-6
+    )
     assert sol.u[-1].b == pytest.approx(np.exp(-1), rel=1e-4)
 
 
@@ -124,7 +130,10 @@ def test_named_sparsity_and_tolerances():
     expected = integrate.solve_ivp(
         by_hand, (0, 5), [2, 0], "BDF", args=(MU,), atol=[1e-6, 1e-9], jac_sparsity=pattern.data
     )
-    for sparsity, atol in [(pattern, {"v": 1e-9}), (blocks, ComponentVector(v=1e-9, pos={"x": 1e-6}))]:
+    for sparsity, atol in [
+        (pattern, {"v": 1e-9}),
+        (blocks, ComponentVector(v=1e-9, pos={"x": 1e-6})),
+    ]:
         options = {"args": (MU,), "atol": atol, "jac_sparsity": sparsity}
         same_steps(cv.solve_ivp(returning, (0, 5), U0, "BDF", **options), expected)
     with pytest.raises(KeyError, match="solve_ivp: atol.*'w'"):
@@ -153,7 +162,9 @@ def test_events_and_dense_output():
 
 
 def test_complex_state():
-    sol = cv.solve_ivp(lambda t, u: {"z": 1j * u.z}, (0, np.pi), ComponentVector(z=1 + 0j), rtol=1e-8)
+    sol = cv.solve_ivp(
+        lambda t, u: {"z": 1j * u.z}, (0, np.pi), ComponentVector(z=1 + 0j), rtol=1e-8
+    )
     assert sol.u[-1].z == pytest.approx(-1, abs=1e-5)
 
 

@@ -43,7 +43,11 @@ def bowl(x):
 
 
 def same_steps(found, expected):
-    assert (found.nfev, found.get("nit"), found.fun) == (expected.nfev, expected.get("nit"), expected.fun)
+    assert (found.nfev, found.get("nit"), found.fun) == (
+        expected.nfev,
+        expected.get("nit"),
+        expected.fun,
+    )
     assert found.x.axis == X0.axis
     np.testing.assert_array_equal(found.x.data, expected.x)
 
@@ -53,7 +57,9 @@ def test_the_same_steps_as_hand_indexed_scipy(method):
     needs(method)
     ours, theirs = [], []
     found = cv.minimize(lambda x: ours.append(x) or loss(x), X0, method=method)
-    expected = optimize.minimize(lambda x: theirs.append(x.copy()) or rosen(x), X0.data, method=method)
+    expected = optimize.minimize(
+        lambda x: theirs.append(x.copy()) or rosen(x), X0.data, method=method
+    )
     same_steps(found, expected)
     np.testing.assert_array_equal(np.stack(ours).data, theirs)  # kept inputs stay as they were
     assert isinstance(found, optimize.OptimizeResult)
@@ -75,7 +81,9 @@ def test_the_same_steps_with_derivatives(method, together):
 
 @pytest.mark.parametrize("method", ["Newton-CG", "trust-ncg", "trust-krylov", "trust-constr"])
 def test_the_same_steps_with_hessian_products(method):
-    expected = optimize.minimize(rosen, X0.data, (), method, rosen_der, None, optimize.rosen_hess_prod)
+    expected = optimize.minimize(
+        rosen, X0.data, (), method, rosen_der, None, optimize.rosen_hess_prod
+    )
     named = lambda x, p: optimize.rosen_hess_prod(x.data, p.data)  # noqa: E731
     same_steps(cv.minimize(loss, X0, (), method, gradient, None, named), expected)
 
@@ -119,7 +127,11 @@ def test_derivatives_are_carried_through_fixed_and_log():
         return J
 
     def constraint_hessian(x, weights):
-        return {("a", "g.b"): weights.p, ("g.b", "a"): weights.p, ("g.v", "g.v"): 2 * weights.q * np.eye(2)}
+        return {
+            ("a", "g.b"): weights.p,
+            ("g.b", "a"): weights.p,
+            ("g.v", "g.v"): 2 * weights.q * np.eye(2),
+        }
 
     constraints = [
         NonlinearConstraint(
@@ -146,7 +158,9 @@ def test_derivatives_are_carried_through_fixed_and_log():
 
 def test_results_are_whole_and_in_natural_units():
     options = {"jac": gradient, "fixed": ["g.b"], "log": ["a", "g"]}
-    found = cv.minimize(loss, X0, method="trust-exact", hess=hessian, options={"maxiter": 1}, **options)
+    found = cv.minimize(
+        loss, X0, method="trust-exact", hess=hessian, options={"maxiter": 1}, **options
+    )
     assert found.x.g.b == 1.1
     np.testing.assert_allclose(found.jac.data, [*rosen_der(found.x.data)[:3], np.nan])
     np.testing.assert_allclose(found.hess.data[:3, :3], rosen_hess(found.x.data)[:3, :3], atol=1e-9)
@@ -203,7 +217,9 @@ def test_both_callback_signatures(method):
 
 @pytest.mark.parametrize("method", ["trust-constr", "SLSQP"])
 def test_equal_bounds_freeze_a_value(method):
-    found = cv.minimize(lambda x: bowl(x) + (x.a != 0.8) * 1e9, X0, method=method, bounds={"a": (0.8, 0.8)})
+    found = cv.minimize(
+        lambda x: bowl(x) + (x.a != 0.8) * 1e9, X0, method=method, bounds={"a": (0.8, 0.8)}
+    )
     assert found.x.a == 0.8
     assert found.x.g.b == pytest.approx(0.8, abs=1e-3)
 
@@ -212,7 +228,10 @@ def test_the_log_scale_never_oversteps_a_bound():
     for bound in [b for b in np.linspace(3, 9, 40) if np.exp(np.log(b)) > b][:3]:
         seen = []
         found = cv.minimize(
-            lambda x, seen=seen: seen.append(x.k) or -x.k, ComponentVector(k=1), bounds={"k": (0, bound)}, log="k"
+            lambda x, seen=seen: seen.append(x.k) or -x.k,
+            ComponentVector(k=1),
+            bounds={"k": (0, bound)},
+            log="k",
         )
         assert max(seen) == found.x.k == bound
 
@@ -288,7 +307,9 @@ def test_autodiff_takes_the_steps_of_exact_derivatives(autodiff, method):
 
     start, options = cv.full(X0.axis, 1.05), {"method": method, "fixed": "a", "log": "g.b"}
     second = {"hess": hessian} if method in ("dogleg", "trust-exact") else {"hessp": hessp}
-    expected = cv.minimize(loss, start, jac=gradient, **options, **(second if method != "L-BFGS-B" else {}))
+    expected = cv.minimize(
+        loss, start, jac=gradient, **options, **(second if method != "L-BFGS-B" else {})
+    )
     found = cv.minimize(valley, autodiff.vector(start), **options)
     assert found.nit == expected.nit
     autodiff.check(found.x, expected.x.data, rtol=1e-7)

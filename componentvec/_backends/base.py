@@ -210,6 +210,9 @@ class Backend(ABC):
         """Classify one of the library's functions for the dispatcher."""
         return "other"
 
+    def name_of(self, function: Any) -> str:
+        return str(function.__name__)
+
     def differentiate(self, function: Function, x: Array) -> tuple[Array, Array]:
         """Return a scalar function's value and gradient. Calls may nest."""
         raise NotImplementedError

@@ -6,18 +6,16 @@ import math
 import warnings
 from collections.abc import Sequence
 from functools import cache, reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch.autograd import forward_ad
 
+from .._axis import Axis, Shape, Tracing
 from .._dtypes import KINDS
 from .base import Array, Backend, Device, Function
 from .torch_split import address, split_leaf
-
-if TYPE_CHECKING:
-    from .._axis import Axis, Shape
 
 _DTYPES = {name: getattr(torch, name) for name in KINDS if hasattr(torch, name)}
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
@@ -33,7 +31,7 @@ POINTWISE = frozenset(
     erfinv exp exp2 expit expm1 fix float_power floor floor_divide fmax fmin fmod frac frexp
     full_like gammaln ge gelu greater greater_equal gt hardtanh heaviside hypot i0 imag isfinite
     isinf isnan isneginf isposinf ldexp le leaky_relu lerp less less_equal lgamma log log10 log1p
-    log2 log_sigmoid logaddexp logaddexp2 logical_and logical_not logical_or logical_xor logit lt
+    log2 logsigmoid logaddexp logaddexp2 logical_and logical_not logical_or logical_xor logit lt
     maximum minimum mish mul multiply nan_to_num ne neg negative nextafter not_equal ones_like
     positive pow rad2deg rand_like randint_like randn_like real reciprocal relu relu6 remainder
     round rsqrt rsub selu sgn sigmoid sign signbit silu sin sinc sinh softplus softsign sqrt square
@@ -48,7 +46,23 @@ _ROLES |= {f"__{name}__": "pointwise" for name in ("eq", "ne", "lt", "le", "gt",
 _ROLES |= dict.fromkeys(["dot", "vdot", "inner", "dist", "equal", "allclose", "isclose"], "paired")
 _ROLES |= dict.fromkeys(["mse_loss", "l1_loss", "cosine_similarity", "min", "max"], "paired")
 _ROLES |= {"stack": "stack", "where": "where", "matmul": "matmul", "__matmul__": "matmul"}
-_ROLES |= {"outer": "outer", "linalg_solve": "solve", "linalg_inv": "inv"}
+_ROLES |= {"outer": "outer", "solve": "solve", "inv": "inv"}
+
+# By identity, because the compiler cannot read a function's name.
+_HOMES = (
+    torch,
+    torch.special,
+    torch.linalg,
+    torch.nn.functional,
+    torch.Tensor,
+    torch._C.TensorBase,
+)
+_FUNCTIONS = {
+    getattr(home, name): name
+    for home in _HOMES
+    for name in _ROLES
+    if callable(getattr(home, name, None))
+}
 
 
 class Torch(Backend):
@@ -193,11 +207,8 @@ class Torch(Backend):
         return None
 
     def write(self, data: Array, target: Array, index: Any, value: Any) -> None:
-        if _is_parameter(data):
-            with torch.no_grad():
-                target[index] = value
-        else:
-            target[index] = value
+        # Writing to a leaf sets its value, as initializing a parameter does.
+        (target.detach() if _is_parameter(data) else target)[index] = value
 
     def overlaps(self, first: Array, second: Array) -> bool:
         if torch.compiler.is_compiling():
@@ -208,7 +219,10 @@ class Torch(Backend):
         return a < b + _extent(second) and b < a + _extent(first)
 
     def role(self, function: Any) -> str:
-        return _ROLES.get(getattr(function, "__name__", "").removeprefix("special_"), "other")
+        return _ROLES.get(self.name_of(function), "other")
+
+    def name_of(self, function: Any) -> str:
+        return _FUNCTIONS.get(function, "torch")
 
     def differentiate(self, function: Function, x: Array) -> tuple[Array, Array]:
         nested = _is_traced(x)
@@ -240,7 +254,10 @@ class Torch(Backend):
 @cache
 def _load_forward_mode() -> None:
     """The first dual tensor makes PyTorch warn about its own use of TorchScript."""
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning), forward_ad.dual_level():
+    with (
+        warnings.catch_warnings(action="ignore", category=DeprecationWarning),
+        forward_ad.dual_level(),
+    ):
         forward_ad.make_dual(torch.zeros(()), torch.zeros(()))
 
 
@@ -264,7 +281,11 @@ def _is_traced(array: Array) -> bool:
 
 
 def _is_parameter(data: Array) -> bool:
-    return bool(data.requires_grad and data.is_leaf and torch.is_grad_enabled())
+    """Tell whether autograd forbids writing to a tensor: it is a leaf, or a view of one."""
+    if not (data.requires_grad and torch.is_grad_enabled()):
+        return False
+    base = data._base
+    return bool(data.is_leaf or (base is not None and base.is_leaf and base.requires_grad))
 
 
 def _extent(array: Array) -> int:
@@ -273,3 +294,4 @@ def _extent(array: Array) -> int:
 
 
 BACKEND = Torch()
+Tracing.active = torch.compiler.is_dynamo_compiling

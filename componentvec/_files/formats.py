@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import math
 import os
 import re
@@ -75,7 +76,9 @@ def _open_npz(path: Path, backend: str | None) -> Iterator[Stored]:
                 arrays[name] = _npy_header(archive, entry, length)
             metadata = read(_NPZ_METADATA).tobytes() if arrays.pop(_NPZ_METADATA, None) else None
             yield Stored(metadata, arrays, read)
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OSError) as error:
+        if isinstance(error, OSError) and error.errno != errno.EINVAL:  # a seek before the start
+            raise
         raise ValueError(f"it is truncated, damaged or not an .npz file ({error})") from None
 
 

@@ -17,7 +17,9 @@ from .jacobians import dense, read_matrix
 from .space import Space
 
 
-def carry_constraints(constraints: Any, space: Space, *, order: int, batched: bool = False) -> list[Any]:
+def carry_constraints(
+    constraints: Any, space: Space, *, order: int, batched: bool = False
+) -> list[Any]:
     """Return the constraints in `z`. `order` is the highest derivative that the method uses."""
     if constraints is None:
         return []

@@ -1,0 +1,183 @@
+import copy
+import pickle
+
+import pytest
+
+import componentvec as cv
+from componentvec import Axis, ComponentMatrix, ComponentVector
+
+torch = pytest.importorskip("torch")
+AX = Axis(k=(), layer={"W": (2, 3), "b": 2})
+
+
+def leaf_vector(lib, axis=AX):
+    return ComponentVector(lib.array(range(1, axis.size + 1)).requires_grad_(), axis)
+
+
+def graph(tensor):
+    nodes, stack = set(), [tensor.grad_fn]
+    while stack:
+        if (node := stack.pop()) is not None and node not in nodes:
+            nodes.add(node)
+            stack += [following for following, _ in node.next_functions]
+    return [node.name() for node in nodes]
+
+
+def test_gradients_through_packing_views_reshapes_and_cat(tensors):
+    def loss(k, W, b, c):
+        joined = torch.cat([W.reshape(6), b.reshape(2), b.reshape(b.shape), c])
+        return k * (joined**3).sum() + (W.reshape(3, 2) @ b).sum()
+
+    k, W, b, c = (
+        tensors.array(v).requires_grad_() for v in (2, [[1, 2], [3, 4], [5, 6]], [7, 8], 9)
+    )
+    expected = torch.autograd.grad(loss(k, W.T, b, torch.stack([c, c * 0 + 1])), [k, W, b, c])
+    x = ComponentVector(k=k, g={"W": W.T, "b": b, "n": 5}, c=[c, 1])
+    ways = [
+        x,
+        cv.pack(x.to_dict(), x.axis),
+        cv.pack(x, out=cv.zeros_like(x)),
+        cv.replace(x, k=k),
+        x.copy(),
+    ]
+    for y in ways:
+        found = torch.autograd.grad(loss(y.k, y.g.W, y.g.b, y.c), [k, W, b, c], retain_graph=True)
+        torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize(("count", "splits"), [(100, 1), (300, 2)])
+def test_backward_is_one_pass_for_any_number_of_leaves(tensors, count, splits):
+    x = leaf_vector(tensors, Axis(k=(), items=[{"W": (1, 2), "s": ()}] * count))
+    loss = x.k + sum(item.W.sum() + item.s for item in x.items)
+    names = graph(loss)
+    assert sum("Split" in name for name in names) == splits
+    assert not any("Slice" in name or "Select" in name for name in names)
+    loss.backward()
+    assert x.data.grad.eq(1).all()
+
+
+def test_views_follow_steps_grad_modes_and_new_storage(tensors):
+    x = leaf_vector(tensors)
+    with torch.no_grad():
+        layer = x.layer
+        assert not layer.W.grad_fn
+    optimizer = torch.optim.SGD([x.data], lr=0.25)
+    for _ in range(2):
+        optimizer.zero_grad()
+        (layer.b**2).sum().backward()
+        (layer * 0).data.sum().backward()
+        optimizer.step()
+    tensors.check(layer.b, [2, 2.25])
+    x.data.data = torch.zeros_like(x.data)
+    tensors.check(layer.b, [0, 0])
+
+
+def test_requiring_grad_later(tensors):
+    x = tensors.vector(g={"v": [1, 2]})
+    g = x.g
+    assert not g.v.requires_grad
+    x.data.requires_grad_()
+    g.v.sum().backward()
+    tensors.check(x.data.grad, [1, 1])
+
+
+def test_assignment_is_differentiable(tensors):
+    source = tensors.array([1, 2]).requires_grad_()
+    x = cv.zeros(AX, dtype="float64", **tensors.options)
+    layer = x.layer
+    layer.b = 3 * source
+    x.k = layer.b.sum()
+    x.update({"layer.W": x.k})
+    (x.layer.W.sum() + x.k).backward()
+    tensors.check(source.grad, [21, 21])
+
+
+def test_writing_to_a_leaf_that_requires_grad(tensors):
+    x = leaf_vector(tensors)
+    _ = x.layer.b
+    x.layer.b = 0
+    assert x.data.is_leaf
+    with pytest.raises(ValueError, match="'k'.*autograd leaf"):
+        x.update({"layer.b": 1, "k": 2 * x.k})
+    tensors.check(x.layer.b, [0, 0])
+
+
+def test_copies_of_a_vector_in_a_graph(tensors):
+    x = leaf_vector(tensors) * 2
+    for twin in (copy.deepcopy(x.layer), pickle.loads(pickle.dumps(x.layer))):
+        twin.b.sum().backward()
+        tensors.check(twin.data.grad[-3:], [0, 1, 1])
+
+
+def test_torch_func(tensors):
+    def energy(data):
+        x = ComponentVector(data, AX)
+        y = cv.replace(2 * x, k=x.k)
+        return y.k * (x.layer.W**2).sum() + cv.pack({"b": x.layer.b, "c": 1}).b.prod()
+
+    def by_hand(data):
+        return data[0] * (data[1:7] ** 2).sum() + data[7:].prod()
+
+    func, data = torch.func, tensors.array(range(9))
+    population = torch.stack([data, -data])
+    for transform, given in [
+        (func.grad, data), (func.vmap, population), (lambda f: func.vmap(func.grad(f)), population),
+        (lambda f: func.jacrev(func.grad(f)), data),
+    ]:  # fmt: skip
+        torch.testing.assert_close(transform(energy)(given), transform(by_hand)(given))
+    H = ComponentMatrix(func.jacrev(func.grad(energy))(data), AX, AX)
+    tensors.check(H["k", "layer.W"], [[2, 4, 6], [8, 10, 12]])
+
+
+def test_every_listed_function_keeps_names():
+    from componentvec._backends.torch import POINTWISE
+
+    x = ComponentVector(a=torch.tensor([0.25, 0.5]))
+    homes = (torch, torch.special, torch.nn.functional)
+    integers = x.to(dtype="int64") + 1
+    special = {
+        "imag": [x * 1j],
+        "randint_like": [x, 3],
+        "full_like": [x, 3],
+        "clamp": [x, x],
+        "clip": [x, x],
+    }
+    for name in POINTWISE:
+        function = next(getattr(home, name) for home in homes if hasattr(home, name))
+        operand = integers if name.startswith("bitwise") else x
+        for arguments in [special[name]] if name in special else [[operand] * n for n in (1, 2, 3)]:
+            try:
+                function(*[getattr(a, "data", a) for a in arguments])
+            except TypeError:
+                continue
+            result = function(*arguments)
+            assert (result[0] if name == "frexp" else result).axis == x.axis, name
+            break
+        else:
+            pytest.fail(f"no way to call {name}")
+
+
+def test_numpy_and_torch_share_memory():
+    x = ComponentVector(v=[1, 2])
+    x.to(backend="torch").to(backend="numpy").v = 5
+    assert x.v.tolist() == [5, 5]
+    assert torch.from_dlpack(x).data_ptr() == x.data.ctypes.data
+
+
+def test_the_meta_device_needs_no_trip_to_the_host():
+    W = torch.ones(2, 3, device="meta", requires_grad=True)
+    counts = torch.ones(2, dtype=torch.int64, device="meta")
+    x = ComponentVector(layer={"W": W.T, "b": [1, 2]}, k=3, n=counts, items=[{"m": 1}] * 2)
+    y = cv.replace(torch.tanh(2 * x + x), {"layer.b": 0, "items.m": [1, 2]})
+    y.k = x.k
+    z = cv.pack(y.to_dict(), out=cv.zeros_like(y)) + cv.full(
+        x.axis, 1, {"k": 2}, backend="torch", device="meta"
+    )
+    (torch.stack([z, z]).layer.W.sum() + z[["k"]].k).backward()
+    assert (z.device.type, W.grad.shape) == ("meta", (2, 3))
+    assert "meta" in repr(z)
+    for attempt in (lambda: x + torch.ones(()), lambda: x.update(k=torch.ones(()))):
+        with pytest.raises(TypeError, match="(?=.*meta)(?=.*cpu)"):
+            attempt()
+    with pytest.raises(TypeError, match="'a' is torch on meta but 'b' is torch on cpu"):
+        ComponentVector(a=W, b=torch.ones(1))

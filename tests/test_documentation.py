@@ -1,0 +1,90 @@
+"""Every example runs: those in the docstrings, in the manual, and in examples/."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import socket
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import componentvec as cv
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+def test_docstrings():
+    attempted = 0
+    for found in pkgutil.walk_packages(cv.__path__, "componentvec.", onerror=lambda name: None):
+        if "_backends." in found.name or found.name.endswith("compiled"):
+            continue
+        if "torch" in found.name and not importlib.util.find_spec("torchdiffeq"):
+            continue
+        if found.name.endswith("_frame") and not importlib.util.find_spec("pandas"):
+            continue
+        names = {"np": np, "Axis": cv.Axis, "ComponentVector": cv.ComponentVector}
+        result = doctest.testmod(
+            importlib.import_module(found.name), extraglobs=names, optionflags=FLAGS
+        )
+        assert not result.failed, found.name
+        attempted += result.attempted
+    assert attempted > 20
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_manual(page, tmp_path, python):
+    text = page.read_text(encoding="utf-8")
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+    blocks = "\n".join(re.findall(r"```pycon\n(.*?)```", text, re.DOTALL))
+    assert "```python" not in text, "write examples as sessions, so that they run"
+    for library in set(re.findall(r">>> (?:import|from) (\w+)", blocks)):
+        pytest.importorskip(library)
+    (tmp_path / "page.txt").write_text(blocks, encoding="utf-8")
+    # In `__main__`, as a reader would type them, so that declared classes can be pickled.
+    python(f"""
+        import doctest, sys
+        sys.exit(doctest.testfile("page.txt", False, optionflags={FLAGS}, encoding="utf-8").failed)
+    """)
+
+
+def test_lynx_and_hare_match_hand_indexed_scipy(python):
+    first, *rows = python(None, ROOT / "examples/lynx_hare.py").splitlines()
+    estimates, errors = np.array([row.split()[1::2] for row in rows], float).T
+    assert first == "sum of squares 594.7446"
+    # From unweighted least squares in hand-indexed SciPy, with DOP853 at tolerances of 1e-11.
+    expected = [0.481199, 0.0248318, 0.926018, 0.0275330, 34.9143, 3.86187]
+    np.testing.assert_allclose(estimates, expected, rtol=2e-5)
+    np.testing.assert_allclose(
+        errors, [0.03509, 0.001638, 0.07311, 0.002093, 1.577, 0.5891], rtol=5e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("script", "library", "expected"),
+    [
+        ("coupled", "scipy", "speed: 40"),
+        ("reaction_diffusion", "scipy", "from 0.430 to 0.999"),
+        ("cma_search", "cma", "frequency: 3"),
+        ("network_lbfgs", "torch", "mean squared error"),
+        ("neural_ode", "torchdiffeq", "friction 0."),
+    ],
+)
+def test_examples(python, script, library, expected):
+    if not importlib.util.find_spec(library):
+        pytest.skip(f"no {library} here")
+    assert expected in python(None, ROOT / f"examples/{script}.py")
+
+
+def test_the_torchrun_example(python, loopback):
+    pytest.importorskip("torch")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    options = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}".split()
+    script = ROOT / "examples/distributed.py"
+    assert "2 processes" in python(None, "-m", "torch.distributed.run", *options, script)
