@@ -1,0 +1,105 @@
+"""PyTorch: 100 layers of 64 × 64 with batch 16, as one vector and as separate tensors."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import componentvec as cv
+
+from .measure import Effort, compare, optional, resident_peak, start_comparisons
+
+torch = optional("torch")
+
+
+def run() -> None:
+    if not torch:
+        return
+    for device in ("cpu", "cuda"):
+        if cv.is_available("torch", device):
+            print(torch.cuda.get_device_name() if device == "cuda" else "CPU")
+            start_comparisons()
+            _passes(device)
+            _steps(device)
+    _binding()
+
+
+def _network(layers: int, width: int = 64) -> Any:
+    nn = torch.nn
+    return nn.Sequential(*[m for _ in range(layers) for m in (nn.Linear(width, width), nn.Tanh())])
+
+
+def _finished(work: Callable[[], object], device: str) -> Callable[[], object]:
+    return work if device == "cpu" else lambda: (work(), torch.cuda.synchronize())
+
+
+def _passes(device: str) -> None:
+    linear, x = torch.nn.functional.linear, torch.randn(16, 64, device=device)
+
+    def separate(layers: list) -> Any:
+        h = x
+        for W, b in layers:
+            h = linear(h, W, b).tanh()
+        return h.square().sum()
+
+    def wrapped(theta: Any) -> Any:
+        h = x
+        for layer in theta.layers:
+            h = linear(h, layer.W, layer.b).tanh()
+        return h.square().sum()
+
+    def contest(work: str, count: int, prepare: Callable, target: float | None) -> None:
+        pairs = [(m.weight, m.bias) for m in _network(count).to(device)[::2]]
+        tensors = [tensor for pair in pairs for tensor in pair]
+        with torch.no_grad():
+            theta = cv.ComponentVector(layers=[{"W": W, "b": b} for W, b in pairs])
+        data, axis = theta.data.requires_grad_(), theta.axis
+        ours, theirs, grad = prepare(wrapped), prepare(separate), torch.autograd.grad
+        compare(
+            work, _finished(lambda: grad(ours(cv.ComponentVector(data, axis)), data), device),
+            "separate tensors", _finished(lambda: grad(theirs(pairs), tensors), device), target,
+        )  # fmt: skip
+
+    contest("forward and backward", 100, lambda f: f, 1.3)
+    for count in (2,) if Effort.quick else (8, 100):
+        backend = "aot_eager" if Effort.quick else "inductor"
+        torch.compiler.reset()
+        contest(f"the same compiled, {count} layers", count, lambda f, b=backend: torch.compile(f, fullgraph=True, backend=b), None)
+
+
+def _steps(device: str) -> None:
+    import componentvec.torch as cvt
+
+    model, x = _network(100).to(device), torch.randn(16, 64, device=device)
+
+    def step(bound: bool, **options: bool) -> Callable[[], object]:
+        net = copy.deepcopy(model)
+        optimizer = torch.optim.Adam([cvt.bind(net).data] if bound else net.parameters(), **options)
+
+        def work() -> None:
+            optimizer.zero_grad()
+            net(x).square().sum().backward()
+            optimizer.step()
+
+        return _finished(work, device)
+
+    # Gradients fade over 100 layers, and denormal numbers would slow either side at random.
+    torch.set_flush_denormal(True)
+    compare("Adam step, bound", step(True), "default Adam", step(False), 0.7)
+    compare("the same", step(True), "`foreach=True`", step(False, foreach=True))
+    compare("the same", step(True), "`fused=True`", step(False, fused=True))
+    compare("bound, with `fused=True`", step(True, fused=True), "`fused=True`", step(False, fused=True))
+    theta, grad = cvt.from_module(model), torch.autograd.grad
+    compare(
+        "forward and backward by `call`", _finished(lambda: grad(cvt.call(model, theta, x).sum(), theta.data), device),
+        "the model itself", _finished(lambda: grad(model(x).sum(), [*model.parameters()]), device),
+    )  # fmt: skip
+    torch.set_flush_denormal(False)
+
+
+def _binding() -> None:
+    import componentvec.torch as cvt
+
+    model = _network(2 if Effort.quick else 12, 3000)
+    size = sum(p.nbytes for p in model.parameters())
+    if (peak := resident_peak(lambda: cvt.bind(model))) is not None:
+        print(f"\nBinding {size / 1e6:.0f} MB of parameters peaks at {peak / size:.2f} extra copies.")
