@@ -27,7 +27,9 @@ def run(picture: str) -> None:
         heading(f"{backend} on {device}: values", "leaves", *WAYS)
         for count in (2, 100) if Effort.quick else (2, 100, 10_000):
             for size in [size for size in sizes if size >= count]:
-                results[f"{backend} on {device}", count, size] = _measure(backend, device, size, count)
+                results[f"{backend} on {device}", count, size] = _measure(
+                    backend, device, size, count
+                )
     if pyplot := optional("matplotlib.pyplot"):
         _draw(pyplot, results, picture)
 

@@ -18,7 +18,9 @@ def layers(count: int = 100, dtype: str = "float64", convert: Callable = np.asar
     rng = np.random.default_rng(0)
     shapes = {"W": (32, 32), "b": 32}
     return {
-        f"layer{i}": {name: convert(rng.random(shape).astype(dtype)) for name, shape in shapes.items()}
+        f"layer{i}": {
+            name: convert(rng.random(shape).astype(dtype)) for name, shape in shapes.items()
+        }
         for i in range(count)
     }
 
@@ -50,7 +52,13 @@ def _access() -> None:
     compare("read a nested scalar", "p.hare.birth", "`y[i]`", "y[0]", names=names)
     compare("`x + y`, 1,000 values", "u + v", "bare arrays", "a + b", 2, names=names)
     compare("`2 * x`, 1,000 values", "2 * u", "bare arrays", "2 * a", names=names)
-    compare("`np.exp(x)`, 1,000 values", "exp(u)", "bare arrays", "exp(a)", names=names | {"exp": np.exp})
+    compare(
+        "`np.exp(x)`, 1,000 values",
+        "exp(u)",
+        "bare arrays",
+        "exp(a)",
+        names=names | {"exp": np.exp},
+    )
 
 
 def _packing(torch: Any, optree: Any) -> None:
@@ -59,7 +67,14 @@ def _packing(torch: Any, optree: Any) -> None:
     for dtype in ("float64", "float32"):
         names = {"pack": cv.pack, "by_hand": by_hand, "tree": layers(dtype=dtype), "axis": axis}
         work = f"pack with a known axis, {dtype}"
-        compare(work, "pack(tree, axis)", "hand ravel and concatenate", "by_hand(tree)", 1.3, names=names)
+        compare(
+            work,
+            "pack(tree, axis)",
+            "hand ravel and concatenate",
+            "by_hand(tree)",
+            1.3,
+            names=names,
+        )
     if torch:
         tensors = layers(dtype="float32", convert=torch.from_numpy)
         flat = [leaf for group in tensors.values() for leaf in group.values()]
@@ -82,7 +97,13 @@ def _packing(torch: Any, optree: Any) -> None:
 def _scale() -> None:
     big = {f"w{i}": np.ones((250, 500)) for i in range(48)}
     buffer = ComponentVector(big).data
-    compare("construct 6 million values in 48 leaves", lambda: ComponentVector(big), "one `copy()`", buffer.copy, 1.15)
+    compare(
+        "construct 6 million values in 48 leaves",
+        lambda: ComponentVector(big),
+        "one `copy()`",
+        buffer.copy,
+        1.15,
+    )
     many, few = layers(10_000), layers(1000)
     compare(
         "construct with 10,000 groups", lambda: ComponentVector(many),
@@ -97,7 +118,9 @@ def _scale() -> None:
     def start(module: str) -> Callable[[], object]:
         return lambda: subprocess.run([sys.executable, "-c", f"import {module}"], check=True)
 
-    compare("start Python and import", start("componentvec"), "NumPy alone", start("numpy"), rounds=9)
+    compare(
+        "start Python and import", start("componentvec"), "NumPy alone", start("numpy"), rounds=9
+    )
 
 
 def _peers(torch: Any, optree: Any) -> None:
@@ -109,7 +132,9 @@ def _peers(torch: Any, optree: Any) -> None:
     def ours(tree: dict, wait: Callable = lambda array: array) -> tuple[Callable, Callable]:
         x = ComponentVector(tree)
         data, axis = x.data, x.axis
-        return lambda: wait(ComponentVector(tree).data), lambda: wait(ComponentVector(data, axis).layer1.W)
+        return lambda: wait(ComponentVector(tree).data), lambda: wait(
+            ComponentVector(data, axis).layer1.W
+        )
 
     def ravel(function: Callable, tree: dict, wait: Callable) -> tuple[Callable, Callable]:
         flat, unravel = function(tree)

@@ -47,7 +47,9 @@ def ratio(times: list[float], baseline: list[float]) -> float:
 
 def spell(times: list[float]) -> str:
     seconds = statistics.median(times)
-    unit, scale = next(u for u in (("ns", 1e-9), ("µs", 1e-6), ("ms", 1e-3), ("s", 1)) if seconds < 999.5 * u[1])
+    unit, scale = next(
+        u for u in (("ns", 1e-9), ("µs", 1e-6), ("ms", 1e-3), ("s", 1)) if seconds < 999.5 * u[1]
+    )
     return f"{seconds / scale:.3g} {unit}"
 
 
@@ -87,7 +89,9 @@ def resident_peak(work: Callable[[], object]) -> int | None:
     """Return how far the process grew during the work. Only Linux tells, and only in pages."""
 
     def read(field: str) -> int:
-        return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+        return 1024 * int(
+            re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]
+        )
 
     try:
         Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark

@@ -63,7 +63,12 @@ def _passes(device: str) -> None:
     for count in (2,) if Effort.quick else (8, 100):
         backend = "aot_eager" if Effort.quick else "inductor"
         torch.compiler.reset()
-        contest(f"the same compiled, {count} layers", count, lambda f, b=backend: torch.compile(f, fullgraph=True, backend=b), None)
+        contest(
+            f"the same compiled, {count} layers",
+            count,
+            lambda f, b=backend: torch.compile(f, fullgraph=True, backend=b),
+            None,
+        )
 
 
 def _steps(device: str) -> None:
@@ -87,7 +92,9 @@ def _steps(device: str) -> None:
     compare("Adam step, bound", step(True), "default Adam", step(False), 0.7)
     compare("the same", step(True), "`foreach=True`", step(False, foreach=True))
     compare("the same", step(True), "`fused=True`", step(False, fused=True))
-    compare("bound, with `fused=True`", step(True, fused=True), "`fused=True`", step(False, fused=True))
+    compare(
+        "bound, with `fused=True`", step(True, fused=True), "`fused=True`", step(False, fused=True)
+    )
     theta, grad = cvt.from_module(model), torch.autograd.grad
     compare(
         "forward and backward by `call`", _finished(lambda: grad(cvt.call(model, theta, x).sum(), theta.data), device),
@@ -102,4 +109,6 @@ def _binding() -> None:
     model = _network(2 if Effort.quick else 12, 3000)
     size = sum(p.nbytes for p in model.parameters())
     if (peak := resident_peak(lambda: cvt.bind(model))) is not None:
-        print(f"\nBinding {size / 1e6:.0f} MB of parameters peaks at {peak / size:.2f} extra copies.")
+        print(
+            f"\nBinding {size / 1e6:.0f} MB of parameters peaks at {peak / size:.2f} extra copies."
+        )

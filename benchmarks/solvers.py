@@ -92,18 +92,27 @@ def field(t: float, s: Any, ds: Any) -> None:
     ds.v = -reaction
 
 
-def _calls(work: str, ours: Any, against: str, hand: Any, u: Any, target: Any = None, p: Any = None) -> None:
+def _calls(
+    work: str, ours: Any, against: str, hand: Any, u: Any, target: Any = None, p: Any = None
+) -> None:
     names = {"ours": ours, "hand": hand, "y": u.data, "p": p, "q": getattr(p, "data", None)}
-    calls = ("ours(0.0, y)", "hand(0.0, y)") if p is None else ("ours(0.0, y, p)", "hand(0.0, y, q)")
+    calls = (
+        ("ours(0.0, y)", "hand(0.0, y)") if p is None else ("ours(0.0, y, p)", "hand(0.0, y, q)")
+    )
     extra = () if p is None else (p,)
-    np.testing.assert_allclose(ours(0.0, u.data, *extra), hand(0.0, u.data, *[v.data for v in extra]))
+    np.testing.assert_allclose(
+        ours(0.0, u.data, *extra), hand(0.0, u.data, *[v.data for v in extra])
+    )
     compare(work, calls[0], against, calls[1], target, names=names)
 
 
 def run() -> None:
     numba = optional("numba")
     start_comparisons()
-    u, p = ComponentVector(hare=30, lynx=4), ComponentVector(hare={"birth": 0.5, "eaten": 0.025}, lynx={"death": 0.8, "fed": 0.025})
+    u, p = (
+        ComponentVector(hare=30, lynx=4),
+        ComponentVector(hare={"birth": 0.5, "eaten": 0.025}, lynx={"death": 0.8, "fed": 0.025}),
+    )
     for work, fun, hand, start, target, parameters in [
         ("in place, four 4 × 3 blocks", blocks, blocks_by_hand, BLOCKS, 1.2, None),
         ("in place, five scalars", scalars, scalars_by_hand, SCALARS, 2, None),
@@ -124,7 +133,9 @@ def run() -> None:
     _whole_problems()
 
 
-SWARM = ComponentVector(centre={"x": [0, 1, 2], "heat": 1}, balls=[{"x": [1, 2, 3], "v": [0, 1, 0]}] * 3)
+SWARM = ComponentVector(
+    centre={"x": [0, 1, 2], "heat": 1}, balls=[{"x": [1, 2, 3], "v": [0, 1, 0]}] * 3
+)
 FORCES = ComponentVector(spring={"k": 2, "damping": 0.1}, cooling=0.5)
 
 

@@ -8,12 +8,14 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from ._backends import NUMPY, get_backend
+from ._backends import NUMPY, backend_of, get_backend
 from ._dispatch import Call, Operand, check_operand, dispatch, ufunc_role
-from ._dtypes import number_kind
+from ._dtypes import KINDS, number_kind
+from ._named import Named, wrap
 from ._write import check_writable
 
 _T = TypeVar("_T", bound="Arithmetic")
+_new, _ndarray = object.__new__, np.ndarray
 
 # `np.float64(2) * x` arrives as a ufunc, and must work on every back end.
 _COMPARISONS: dict[Any, Any] = {
@@ -41,15 +43,58 @@ _OPERATORS: dict[Any, Any] = _COMPARISONS | {
 }
 
 
+def _among_equals(function: Any, operands: tuple[Any, ...], library: str | None = None) -> Any:
+    """Apply a pointwise function to numbers and to vectors that are alike in every way.
+
+    That leaves nothing to check, and takes a tenth of the time. Anything else gives None.
+    """
+    first, values = None, []
+    for value in operands:
+        if type(value) in (float, int):
+            values.append(value)
+            continue
+        if not isinstance(value, Named) or not isinstance(value, Operand):
+            return None
+        data = value._data
+        if first is None:
+            first, near, backend = value, data, value._backend
+        elif value._axis is not first._axis or value._backend is not backend:
+            return None
+        elif data.shape != near.shape or backend.device_of(data) != backend.device_of(near):
+            return None
+        values.append(data)
+    if first is None or library not in (None, backend.functions):
+        return None
+    result = backend.call(near, function, *values)
+    if result is near:  # in place
+        return first
+    if backend_of(result) is not backend or backend.dtype_of(result) not in KINDS:
+        return None
+    return wrap(result, first._axis, backend)
+
+
 def _operate(x: Operand, name: str, function: Any, other: Any, reflected: bool = False) -> Any:
-    check_operand(other, name)
     if number_kind(other) is not None:
         other = x._backend.operand(other)
-    return dispatch("pointwise", Call(name, function, (other, x) if reflected else (x, other), {}))
+    operands = (other, x) if reflected else (x, other)
+    result = _among_equals(function, operands)
+    if result is not None:
+        return result
+    check_operand(other, name)
+    return dispatch("pointwise", Call(name, function, operands, {}))
 
 
 def _binary(name: str, function: Any) -> Callable[[_T, Any], _T]:
     def method(self: Any, other: Any) -> Any:
+        # `_among_equals` for two NumPy vectors, where even a call would cost as much as the sum.
+        cls = type(self)
+        if type(other) is cls and (axis := self._axis) is other._axis and axis is not None:
+            left, right = self._data, other._data
+            if type(left) is type(right) is _ndarray:
+                x = _new(cls)
+                state = x.__dict__
+                state["_data"], state["_axis"] = function(left, right), axis
+                return x
         return _operate(self, name, function, other)
 
     return method
@@ -183,6 +228,9 @@ class Arithmetic(Operand):
                 return _operate(self, name, _OPERATORS[ufunc], left, reflected=True)
             inputs = (left, self)
         if role == "pointwise":
+            result = None if kwargs or ufunc.nout > 1 else _among_equals(ufunc, inputs, "numpy")
+            if result is not None:
+                return result
             for value in inputs:
                 check_operand(value, name)
         function = ufunc if method == "__call__" else getattr(ufunc, method)
@@ -203,5 +251,9 @@ class Arithmetic(Operand):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         torch = get_backend("torch")
-        call = Call(torch.name_of(function), function, args, kwargs or {}, "torch")
-        return dispatch(torch.role(function), call)
+        name, role = torch.name_of(function), torch.role(function)
+        if role == "pointwise" and not kwargs:
+            result = _among_equals(function, args, "torch")
+            if result is not None:
+                return result
+        return dispatch(role, Call(name, function, args, kwargs or {}, "torch"))

@@ -98,6 +98,7 @@ class Axis:
 
     __slots__ = (
         "__weakref__",
+        "_children",
         "_cls",
         "_count",
         "_depth",
@@ -120,6 +121,7 @@ class Axis:
     _names: tuple[str, ...]
     _nodes: tuple[Node, ...]
     _entries: dict[str, tuple[int, int, Node]]  # name: (start, stop, node)
+    _children: tuple[tuple[str, Axis | None], ...]  # None for a leaf
     _flat: bool  # every node is a leaf
     _numbered: bool  # the names are 0 ... n-1, so below the root this is a list
     _item: Axis | None  # the layout that all items share, if they are groups in order
@@ -301,6 +303,9 @@ def _build(names: tuple[str, ...], nodes: tuple[Node, ...], cls: Any) -> Axis:
         "_names": names,
         "_nodes": nodes,
         "_entries": entries,
+        "_children": tuple(
+            [(k, n if type(n) is Axis else None) for k, n in zip(names, nodes, strict=True)]
+        ),
         "_flat": depth == 0,
         "_numbered": bool(digits) and entries.keys() == set(digits),
         "_item": item,

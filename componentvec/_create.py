@@ -142,8 +142,7 @@ def zeros_like(x: _V) -> _V:
     """Return zeros with the axis, batch dimensions, place and dtype of `x`."""
     if not isinstance(x, Operand):
         raise TypeError(f"zeros_like: expected a vector or a matrix, got {type(x).__name__}")
-    backend = x._backend
-    return x._like(backend.call(x._data, backend.xp.zeros_like, x._data), x._axes)
+    return x._like(x._backend.zeros_like(x._data), x._axes)
 
 
 def full(

@@ -34,6 +34,7 @@ class ComponentMatrix(Arithmetic):
 
     __slots__ = ("__weakref__", "_backend", "_cols", "_data", "_rows")
 
+    _axis = None  # a vector has one
     _rows: Axis | None
     _cols: Axis | None
 

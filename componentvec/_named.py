@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
+
+import numpy as np
 
 from ._axis import Axis, locate
 from ._backends import NUMPY, Array, Backend, backend_of
@@ -40,6 +43,8 @@ class Named:
     _backend: Backend = NUMPY
     _root: Named | None = None
     _offset = 0
+    #: The NumPy scalars that have been read, each as its buffer and its index.
+    _scalars: Mapping[str, tuple[Array, int]] = {}
 
     # Set by the modules that define them, which import this one.
     _vector_class: ClassVar[type[Named]]
@@ -83,7 +88,9 @@ def component(x: Named, name: str) -> Any:
         data = x._data
         if isinstance(node, tuple):
             value = backend.leaf(data, x._axis, start, stop, node, x)
-            if not node:  # a NumPy scalar is a value, and would go stale
+            if isinstance(value, np.generic):  # a value, which would go stale
+                if name not in RESERVED and name[0] != "_":
+                    x.__dict__.setdefault("_scalars", {})[name] = data, start
                 return value
         else:
             value = wrap(data[..., start:stop], node, backend, _class_of(node))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -26,9 +25,8 @@ def pack_new(
     values = leaves.values
     if values and backend is None and device is None and dtype is None:
         library = backend_of(values[0]) or NUMPY
-        with suppress(OverflowError):  # the long way round says which number it was
-            if (data := library.join(values, leaves.shapes, None)) is not None:
-                return data, library
+        if (data := _join(leaves, library, None)) is not None:
+            return data, library
 
     values, batch = _measure(leaves, op, batch)
     place = choose(*survey(values), op, leaves.path, backend, device, dtype)
@@ -40,7 +38,7 @@ def pack_at(leaves: Leaves, place: Place, batch: Shape, op: str) -> Array:
     """Copy the leaves into a new buffer whose place and batch dimensions are settled."""
     backend = place.backend
     if leaves.values and not batch:
-        data = backend.join(leaves.values, leaves.shapes, place.dtype)
+        data = _join(leaves, backend, place.dtype)
         if data is not None:
             return backend.move(data, place.device)
     values, _ = _measure(leaves, op, batch)
@@ -60,6 +58,14 @@ def pack_into(
     # A part that is a view of `out` could be overwritten before its turn.
     parts = [backend.copy(part) if backend.overlaps(part, out) else part for part in parts]
     backend.fill(out, parts, shapes)
+
+
+def _join(leaves: Leaves, backend: Backend, dtype: str | None) -> Array | None:
+    shapes = None if leaves.measured else leaves.shapes
+    try:
+        return backend.join(leaves.values, shapes, leaves.axis.size, dtype)
+    except OverflowError:  # the long way round says which number it was
+        return None
 
 
 def _measure(leaves: Leaves, op: str, batch: Shape | None = None) -> tuple[list[Any], Shape]:

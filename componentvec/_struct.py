@@ -27,7 +27,11 @@ class _Field:
         self.name, self.annotation, self.default, self.scope = name, annotation, default, scope
 
     def __get__(self, x: Named | None, cls: type) -> Any:
-        return self if x is None else component(x, self.name)
+        if x is None:
+            return self
+        if scalar := x._scalars.get(self.name):
+            return scalar[0][scalar[1]]
+        return component(x, self.name)
 
     def hint(self) -> Any:
         """Return the annotation. It is resolved on first use, since it may look ahead."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ._axis import Axis, Node, Shape, group, leaf_shapes
-from ._backends import backend_of
+from ._backends import ARRAY_TYPES, backend_of
 from ._dtypes import NUMBERS, number_kind
 from ._named import Named, children
 from ._names import MAX_DEPTH, Branch, Items, describe, join, nest, too_deep, unknown
@@ -36,12 +36,22 @@ class Leaves:
     A vector inside the tree is one value, its whole buffer. `whole` holds its axis by index.
     """
 
-    __slots__ = ("axis", "shapes", "values", "whole")
+    __slots__ = ("axis", "measured", "shapes", "values", "whole")
 
     def __init__(
-        self, axis: Axis, values: list[Any], shapes: list[Shape], whole: dict[int, Axis]
+        self,
+        axis: Axis,
+        values: list[Any],
+        shapes: list[Shape],
+        whole: dict[int, Axis],
+        measured: bool = False,
     ) -> None:
-        self.axis, self.values, self.shapes, self.whole = axis, values, shapes, whole
+        self.axis = axis
+        self.values = values
+        self.shapes = shapes
+        self.whole = whole
+        #: The shapes were read from the values, so there is no need to compare them.
+        self.measured = measured
 
     def path(self, index: int) -> str:
         """Return the path of a value. Only messages need it, so it is not kept."""
@@ -115,7 +125,7 @@ def is_scalar(value: Any) -> bool:
 
 def as_leaf(value: Any) -> Any:
     """Return a number, an array or a `Literal`, and None for anything else."""
-    if number_kind(value) is not None or backend_of(value) is not None:
+    if backend_of(value) is not None or number_kind(value) is not None:
         return value
     return value if isinstance(value, Literal) else literal(value)
 
@@ -157,7 +167,7 @@ def infer(tree: Any, op: str, batch: Shape | None = None) -> Leaves:
     if reader.found_batch:
         return infer(tree, op, reader.found_batch)
     assert isinstance(axis, Axis)
-    return Leaves(axis, reader.values, reader.shapes, reader.whole)
+    return Leaves(axis, reader.values, reader.shapes, reader.whole, measured=not batch)
 
 
 class _Reader:
@@ -167,6 +177,7 @@ class _Reader:
         self.values: list[Any] = []
         self.shapes: list[Shape] = []
         self.whole: dict[int, Axis] = {}
+        self.last: Axis | None = None
 
     def node(self, value: Any, path: str, depth: int) -> Node:
         if isinstance(value, Named):
@@ -181,29 +192,39 @@ class _Reader:
             return self.group(value, path, depth, value.cls)
         if type(value) is dict:
             return self.group(value, path, depth)
-        if (items := items_of(value)) is None:
+        if items_of(value) is None:
             raise not_a_leaf(self.op, path, value, "a number, an array, a mapping or a list")
-        return self.group(nest(items, self.op, path, group_items), path, depth)
+        return self.group(_parts(value, self.op, path), path, depth)
 
     def group(self, parts: dict[Any, Any], path: str, depth: int, cls: Any = None) -> Axis:
         if depth >= MAX_DEPTH:
             raise too_deep(self.op, path)
         for name in parts:
-            if type(name) is not str or not name.isidentifier():
-                parts = nest(parts.items(), self.op, path, group_items)
+            if type(name) is not str or not (name.isidentifier() or name.isalnum()):
+                parts = _parts(parts, self.op, path)
                 break
         nodes: list[Node] = []
         for name, value in parts.items():
             # `node` does the same for these two, in three times the time.
-            if type(value) is np.ndarray and not self.batch:
+            if type(value) in ARRAY_TYPES and not self.batch:
                 self.values.append(value)
-                self.shapes.append(shape := value.shape)
+                self.shapes.append(shape := tuple(value.shape))
                 nodes.append(shape)
             elif type(value) is dict:
-                nodes.append(self.group(value, join(path, name), depth + 1))
+                nodes.append(self.group(value, f"{path}.{name}" if path else name, depth + 1))
             else:
                 nodes.append(self.node(value, join(path, name), depth + 1))
-        return group(tuple(parts), tuple(nodes), cls)
+        # Neighbours are often alike, and comparing with the last is cheaper than looking one up.
+        names, found, last = tuple(parts), tuple(nodes), self.last
+        if (
+            last is None
+            or not last._flat
+            or last._nodes != found
+            or last._names != names
+            or last._cls is not cls
+        ):
+            last = self.last = group(names, found, cls)
+        return last
 
     def leaf(self, leaf: Any, path: str) -> Shape:
         shape = shape_of(leaf)
@@ -241,43 +262,45 @@ def match(tree: Any, axis: Axis, op: str) -> Leaves:
     """Read a tree by the names of an axis. Its leaves are checked when they are packed."""
     values: list[Any] = []
     whole: dict[int, Axis] = {}
-    _gather(tree, axis, values, whole, op, "")
+    _gather(tree, axis, values, whole, op, ())
     shapes = [s for _, s in _spans(axis, whole, "", [0])] if whole else leaf_shapes(axis)
     return Leaves(axis, values, shapes, whole)
 
 
 def _gather(
-    tree: Any, axis: Axis, values: list[Any], whole: dict[int, Axis], op: str, path: str
+    tree: Any, axis: Axis, values: list[Any], whole: dict[int, Axis], op: str, trail: Any
 ) -> None:
-    names = axis._names
-    parts: Any
-    if type(tree) is dict and tuple(tree) == names:
-        parts = tree.values()
-    elif type(tree) is dict and tree.keys() == axis._entries.keys():
-        parts = [tree[name] for name in names]
-    else:
+    """Append a group's values. `trail` is its path as nested pairs, which cost nothing to make."""
+    if type(tree) is not dict or tree.keys() != axis._entries.keys():
         if isinstance(tree, Named) and tree._axis == axis:
             whole[len(values)] = axis
             values.append(tree._data)
             return
-        items = items_of(tree) if is_record(tree) or (path and axis._numbered) else None
-        if items is None:
-            problem = TypeError if as_leaf(tree) is None else ValueError
-            raise problem(
-                f"{op}: {describe(path)} must be a group with named parts, "
-                f"got {type(tree).__name__}"
-            )
-        named = nest(items, op, path, group_items)
-        check_names(named, axis, op, path)
-        parts = [named[name] for name in names]
-
-    if axis._flat:
-        values += parts
-        return
-    for name, node, part in zip(names, axis._nodes, parts):  # noqa: B905
-        if type(node) is not Axis:
-            values.append(part)
-        elif node._flat and type(part) is dict and tuple(part) == node._names:
-            values += part.values()  # the commonest group of all is not worth a call
+        tree = _by_name(tree, axis, op, _spell(trail))
+    for name, inner in axis._children:
+        if inner is None:
+            values.append(tree[name])
         else:
-            _gather(part, node, values, whole, op, join(path, name))
+            _gather(tree[name], inner, values, whole, op, (trail, name))
+
+
+def _spell(trail: Any) -> str:
+    return join(_spell(trail[0]), trail[1]) if trail else ""
+
+
+def _by_name(tree: Any, axis: Axis, op: str, path: str) -> dict[str, Any]:
+    if not (is_record(tree) or (path and axis._numbered and isinstance(tree, list | tuple))):
+        problem = TypeError if as_leaf(tree) is None else ValueError
+        raise problem(
+            f"{op}: {describe(path)} must be a group with named parts, got {type(tree).__name__}"
+        )
+    parts = _parts(tree, op, path)
+    check_names(parts, axis, op, path)
+    return parts
+
+
+def _parts(tree: Any, op: str, path: str) -> dict[str, Any]:
+    """Return the parts of a record or a sequence under their names."""
+    if type(tree) is list:
+        return {str(i): item for i, item in enumerate(tree)}
+    return nest(items_of(tree) or (), op, path, group_items)

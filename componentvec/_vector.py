@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, KeysView
+from collections.abc import Iterator, KeysView, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from ._arithmetic import Arithmetic
 from ._axis import Axis, Shape, group, missing
 from ._backends import Array
 from ._dispatch import Axes
-from ._dtypes import KINDS, NUMBERS, NUMPY_NAMES, Kind
+from ._dtypes import NUMBERS, NUMPY_NAMES, Kind
 from ._named import (
     RESERVED,
     Named,
@@ -29,6 +29,7 @@ from ._pack import pack_at, pack_new
 from ._place import convert, place_of
 from ._pytree import register
 from ._repr import vector_html, vector_text
+from ._shortcuts import Shortcuts, remember
 from ._tree import infer, is_record, items_of
 from ._write import apply, assign, everything, resolve
 
@@ -60,7 +61,7 @@ else:
     _unambiguous = _Unambiguous
 
 
-class ComponentVector(Named, Arithmetic):
+class ComponentVector(Named, Arithmetic, Shortcuts):
     """Nested, named, shaped parts in one flat buffer.
 
     ``ComponentVector(a=..., b={...})`` and ``ComponentVector(tree, new=...)`` copy their leaves
@@ -73,8 +74,9 @@ class ComponentVector(Named, Arithmetic):
     array([0.5, 1. , 0. , 0. , 1. , 7. , 7. ])
     """
 
-    #: The scalars that this vector has been assigned: name to (buffer, index).
-    _sinks: dict[str, tuple[Array, int]] = {}  # noqa: RUF012 (replaced, never changed)
+    #: What has been assigned before: a view and an index, then the types of number that need no
+    #: checks, and the shape and dtype of an array that needs none.
+    _sinks: Mapping[str, tuple[Array, Any, frozenset[type], Shape, Any]] = {}
 
     def __new__(cls, tree: Any = _ABSENT, axis: Any = _ABSENT, /, **components: Any) -> Self:
         # Wrapping a plain NumPy array is the inner loop of other people's solvers.
@@ -82,7 +84,8 @@ class ComponentVector(Named, Arithmetic):
             type(tree) is _ndarray
             and type(axis) is Axis
             and cls is ComponentVector
-            and tree.shape == axis._shape
+            and tree.ndim == 1
+            and len(tree) == axis.size
             and tree.dtype in NUMPY_NAMES
             and not components
         ):
@@ -207,6 +210,9 @@ class ComponentVector(Named, Arithmetic):
     # Access by name
 
     def __getattr__(self, name: str) -> Any:
+        if scalar := self._scalars.get(name):
+            remember(name)
+            return scalar[0][scalar[1]]
         if name[:1] == "_":
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         if name in self._axis._entries and name not in RESERVED:
@@ -217,31 +223,28 @@ class ComponentVector(Named, Arithmetic):
         return child(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # These two cases are what an in-place right-hand side does on every call. Each has been
-        # through `assign` once, and a value of the same sort needs none of its checks again.
-        if type(value) is _ndarray:
-            view = self.__dict__.get(name)
-            if type(view) is _ndarray and value.shape == view.shape and value.dtype is view.dtype:
-                try:
-                    view[...] = value
-                    return
-                except ValueError:  # read-only, which `assign` explains
-                    pass
-        elif type(value) in _REALS and (sink := self._sinks.get(name)):
-            sink[0][sink[1]] = value
-            return
+        # An in-place right-hand side does this on every call. The name has been through `assign`
+        # once, and a real number or an array just like the view needs none of its checks again.
+        if sink := self._sinks.get(name):
+            view, index, plain, shape, dtype = sink
+            if type(value) in plain or (
+                type(value) is _ndarray and value.dtype is dtype and value.shape == shape
+            ):
+                view[index] = value
+                return
+        self._assign(name, value)
 
+    def _assign(self, name: str, value: Any) -> None:
         if name == "data" and name not in self._axis._entries:
             object.__setattr__(self, name, value)
             return
         self._check_dot(name)
         assign(self, name, value)
-        data, entry = self._data, self._axis._entries.get(name)
-        if type(data) is _ndarray and entry is not None:
-            if entry[2] != ():
-                child(self, name)
-            elif data.ndim == 1 and KINDS[self._backend.dtype_of(data)] >= Kind.FLOAT:
-                self.__dict__.setdefault("_sinks", {})[name] = (data, entry[0])
+        data = self._data
+        if type(data) is _ndarray and not isinstance(view := child(self, name), Named):
+            plain = _REALS if data.dtype.kind in "fc" else frozenset()
+            sink = (view, ...) if type(view) is _ndarray else self._scalars[name]
+            self.__dict__.setdefault("_sinks", {})[name] = *sink, plain, view.shape, view.dtype
 
     def __delattr__(self, name: str) -> None:
         raise AttributeError(f"cannot delete {name!r}: a vector's layout is fixed")

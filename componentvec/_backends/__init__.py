@@ -8,11 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from .._dtypes import NUMBERS
 from .._extras import require
 from .base import Array, Backend, Device
 from .numpy import BACKEND as NUMPY
 
-__all__ = ["NUMPY", "Array", "Backend", "Device", "backend_of", "get_backend", "is_available"]
+__all__ = [
+    "ARRAY_TYPES",
+    "NUMPY",
+    "Array",
+    "Backend",
+    "Device",
+    "backend_of",
+    "get_backend",
+    "is_available",
+]
 
 # name: (the library's array class, the extras that install it)
 _LIBRARIES = {
@@ -21,6 +31,8 @@ _LIBRARIES = {
     "jax": ("Array", ["jax"]),
 }
 _by_name: dict[str, Backend] = {"numpy": NUMPY}
+#: The common array classes of the back ends that are loaded, found without `isinstance`.
+ARRAY_TYPES: dict[type, Backend] = dict.fromkeys(NUMPY.array_types, NUMPY)
 
 
 def get_backend(name: str) -> Backend:
@@ -28,17 +40,24 @@ def get_backend(name: str) -> Backend:
         raise TypeError(f"backend must be 'numpy', 'torch', 'cupy' or 'jax', got {name!r}")
     if name not in _by_name:
         require(name, *_LIBRARIES[name][1])
-        _by_name[name] = import_module(f"{__name__}.{name}").BACKEND
+        backend = import_module(f"{__name__}.{name}").BACKEND
+        ARRAY_TYPES.update(dict.fromkeys(backend.array_types, backend))
+        _by_name[name] = backend
     return _by_name[name]
 
 
 def backend_of(value: object) -> Backend | None:
     """Return the back end of an array, or None for anything else."""
+    cls = type(value)
+    if cls in ARRAY_TYPES:
+        return ARRAY_TYPES[cls]
+    if cls in NUMBERS:
+        return None
     if isinstance(value, np.ndarray):
         return NUMPY
-    for name, (cls, _) in _LIBRARIES.items():
+    for name, (base, _) in _LIBRARIES.items():
         # A library that has not been imported cannot have made the value.
-        array_type = getattr(sys.modules.get(name), cls, None)
+        array_type = getattr(sys.modules.get(name), base, None)
         if array_type is not None and isinstance(value, array_type):
             return get_backend(name)
     return None

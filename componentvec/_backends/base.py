@@ -29,6 +29,8 @@ class Backend(ABC):
     name: str
     #: The library's namespace, for functions that all of them spell alike.
     xp: Any
+    #: The classes that most of its arrays have.
+    array_types: frozenset[type] = frozenset()
     #: Arrays can be written in place.
     mutable = True
     #: A view, once made, is always as good as a new one, so it may be cached.
@@ -137,8 +139,14 @@ class Backend(ABC):
     @abstractmethod
     def zeros(self, shape: Shape, dtype: str, device: Device) -> Array: ...
 
-    def join(self, values: Sequence[Any], shapes: list[Shape], dtype: str | None) -> Array | None:
-        """Pack in bulk if that needs no decision: exact shapes, one place and one dtype.
+    def zeros_like(self, array: Array) -> Array:
+        return self.call(array, self.xp.zeros_like, array)
+
+    def join(
+        self, values: Sequence[Any], shapes: list[Shape] | None, size: int, dtype: str | None
+    ) -> Array | None:
+        """Pack `size` values in bulk if that needs no decision: one place, one dtype, and exactly
+        these shapes, if any are given.
 
         Otherwise return None, and the caller goes through the values one by one.
         """

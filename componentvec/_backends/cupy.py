@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 class CuPy(Backend):
     name = "cupy"
     xp = cupy
+    array_types = frozenset([cupy.ndarray])
 
     def dtype(self, name: str) -> Any:
         dtype = super().dtype(name)
@@ -78,14 +79,19 @@ class CuPy(Backend):
         with self._on(device):
             return cupy.zeros(shape, self.dtype(dtype))
 
-    def join(self, values: Sequence[Any], shapes: list[Shape], dtype: str | None) -> Array | None:
-        if set(map(type, values)) != {cupy.ndarray} or [v.shape for v in values] != shapes:
+    def join(
+        self, values: Sequence[Any], shapes: list[Shape] | None, size: int, dtype: str | None
+    ) -> Array | None:
+        if set(map(type, values)) != self.array_types:
+            return None
+        found = [value.shape for value in values]
+        if shapes not in (None, found):
             return None
         kinds = {(value.dtype, value.device.id) for value in values}
         name = NUMPY_NAMES.get(values[0].dtype)
         if len(kinds) > 1 or name is None or dtype not in (None, name):
             return None
-        return self.concatenate(list(values), shapes, (), name, self.device_of(values[0]))
+        return self.concatenate(list(values), found, (), name, self.device_of(values[0]))
 
     def concatenate(
         self, parts: list[Array], shapes: list[Shape], batch: Shape, dtype: str, device: Device

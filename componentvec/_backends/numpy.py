@@ -15,6 +15,12 @@ if TYPE_CHECKING:
 
 _ARRAYS = frozenset([np.ndarray])
 _REALS = frozenset(cls for cls, kind in NUMBERS.items() if Kind.BOOL < kind <= Kind.FLOAT)
+_INEXACT: dict[str | None, Any] = {
+    name: dtype for dtype, name in NUMPY_NAMES.items() if KINDS[name] >= Kind.FLOAT
+}
+_INEXACT[None] = _INEXACT["float64"]
+# From this many bytes on, NumPy asks for huge pages, and its own allocation is the faster.
+_HUGE_PAGES = 2**22
 
 _ROLES: dict[Any, str] = {np.stack: "stack", np.where: "where", np.clip: "pointwise"}
 _ROLES |= dict.fromkeys([np.zeros_like, np.ones_like, np.empty_like, np.full_like], "pointwise")
@@ -26,6 +32,7 @@ _ROLES |= {np.linalg.solve: "solve", np.linalg.inv: "inv"}
 class NumPy(Backend):
     name = "numpy"
     xp = np
+    array_types = _ARRAYS
 
     def dtype_of(self, array: Array) -> str:
         # A mask would be lost, and a matrix cannot have one dimension.
@@ -53,31 +60,42 @@ class NumPy(Backend):
     def zeros(self, shape: Shape, dtype: str, device: Device) -> Array:
         return np.zeros(shape, self.dtype(dtype))
 
-    def join(self, values: Sequence[Any], shapes: list[Shape], dtype: str | None) -> Array | None:
-        types = set(map(type, values))
-        if types == _ARRAYS:
-            arrays, found = values, [value.shape for value in values]
-        elif types <= _REALS:
-            if any(shapes) or (dtype is not None and KINDS[dtype] < Kind.FLOAT):
+    def zeros_like(self, array: Array) -> Array:
+        return np.zeros(array.shape, array.dtype)  # `np.zeros_like` writes every page
+
+    def join(
+        self, values: Sequence[Any], shapes: list[Shape] | None, size: int, dtype: str | None
+    ) -> Array | None:
+        if _REALS.issuperset(map(type, values)):
+            if (shapes and any(shapes)) or dtype not in _INEXACT:
                 return None
-            return np.array(values, dtype or "float64")
-        elif types - _REALS == _ARRAYS:
-            arrays = [value for value in values if type(value) is np.ndarray]
-            found = [value.shape if type(value) is np.ndarray else () for value in values]
-        else:
+            return np.array(values, _INEXACT[dtype])
+        types = set(map(type, values))
+        mixed = types != _ARRAYS
+        if mixed and types - _REALS != _ARRAYS:
             return None
 
+        arrays = [value for value in values if type(value) is np.ndarray] if mixed else values
         dtypes = {array.dtype for array in arrays}
         name = NUMPY_NAMES.get(dtypes.pop())
-        if dtypes or name is None or dtype not in (None, name) or found != shapes:
+        if dtypes or name is None or dtype not in (None, name):
             return None
-        if arrays is not values and KINDS[name] < Kind.FLOAT:
+        if mixed:
+            fits = shapes is None or [getattr(value, "shape", ()) for value in values] == shapes
+            if not fits or name not in _INEXACT:
+                return None
+        elif shapes is not None and [value.shape for value in values] != shapes:
             return None
+        elif 0 < size * values[0].itemsize < _HUGE_PAGES:
+            try:  # On small arrays, this takes a third of the time that `concatenate` does.
+                return np.frombuffer(bytearray().join(values), name)
+            except TypeError:  # one of them is not contiguous
+                pass
         return np.concatenate(values, axis=None, dtype=name)
 
     def snapshot(self, array: Array) -> Array:
         copy = array.copy()
-        copy.setflags(write=False)
+        copy.setflags(False)
         return copy
 
     def check_write(self, data: Array, value: Any) -> str | None:

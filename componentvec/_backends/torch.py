@@ -19,7 +19,6 @@ from .torch_split import address, split_leaf
 
 _DTYPES = {name: getattr(torch, name) for name in KINDS if hasattr(torch, name)}
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
-_TENSORS = frozenset([torch.Tensor, torch.nn.Parameter])
 
 #: The functions that keep names, in `torch`, `torch.special`, `torch.nn.functional` and as methods.
 POINTWISE = frozenset(
@@ -68,6 +67,7 @@ _FUNCTIONS = {
 class Torch(Backend):
     name = "torch"
     xp = torch
+    array_types = frozenset([torch.Tensor, torch.nn.Parameter])
     # A view remembers the grad mode and the version that it was made under.
     lasting_views = False
     functions = "torch"
@@ -142,18 +142,20 @@ class Torch(Backend):
     def zeros(self, shape: Shape, dtype: str, device: Device) -> Array:
         return torch.zeros(shape, dtype=self.dtype(dtype), device=device)
 
-    def join(self, values: Sequence[Any], shapes: list[Shape], dtype: str | None) -> Array | None:
-        if not {type(value) for value in values} <= _TENSORS:
+    def join(
+        self, values: Sequence[Any], shapes: list[Shape] | None, size: int, dtype: str | None
+    ) -> Array | None:
+        if not {type(value) for value in values} <= self.array_types:
             return None
         kinds = {(value.dtype, value.device, value.layout) for value in values}
         name = self.dtype_of(values[0])
         if len(kinds) > 1 or name not in KINDS or dtype not in (None, name):
             return None
-        if [value.shape for value in values] != shapes:
+        if shapes is not None and [value.shape for value in values] != shapes:
             return None
         if not all(value.is_contiguous() for value in values):
             return None
-        return torch.cat([v if len(s) == 1 else v.flatten() for v, s in zip(values, shapes)])  # noqa: B905
+        return torch.cat([value if value.ndim == 1 else value.flatten() for value in values])
 
     def concatenate(
         self, parts: list[Array], shapes: list[Shape], batch: Shape, dtype: str, device: Device

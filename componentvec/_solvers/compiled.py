@@ -19,7 +19,7 @@ _ndarray = np.ndarray
 class CompiledRhs:
     def __init__(self, fun: Any, axis: Axis, op: str) -> None:
         self.fun, self.axis, self.op = fun, axis, op
-        self.last: tuple[Any, Any] = (None, None)  # the last call's signature, and its wrapper
+        self.last: tuple[Any, Any] = ([], None)  # the last call's signature, and its wrapper
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CompiledRhs, (self.fun, self.axis, self.op)
@@ -27,6 +27,13 @@ class CompiledRhs:
     def __call__(self, t: Any, flat: Any, *args: Any) -> Array:
         if type(flat) is not _ndarray or flat.shape != self.axis._shape:
             return self._convert_and_call(t, flat, args)
+        output = np.zeros(
+            len(flat), flat.dtype
+        )  # Numba is slower to return an array than to take one
+        signature, wrapper = self.last
+        if not args and len(signature) == 1 and signature[0] is flat.dtype:
+            wrapper(t, flat, output)
+            return output
         signature, values = [flat.dtype], []
         for arg in args:
             if isinstance(arg, Named):
@@ -43,7 +50,8 @@ class CompiledRhs:
                 return self._convert_and_call(t, flat, args)
             wrapper = _compile(self.fun, self.axis, *signature)
             self.last = signature, wrapper
-        return wrapper(t, flat, *values)
+        wrapper(t, flat, output, *values)
+        return output
 
     def _convert_and_call(self, t: Any, flat: Any, args: tuple[Any, ...]) -> Array:
         data, backend = as_flat(flat, self.axis, self.op)
@@ -70,10 +78,8 @@ def _compile(fun: Any, axis: Axis, dtype: Any, *vectors: tuple[Axis, Any] | None
         inner = _rotate(inner, None if vector is None else vector[0].record_dtype(vector[1]))
 
     @numba.njit  # type: ignore[untyped-decorator]
-    def wrapper(t: Any, flat: Any, *args: Any) -> Any:
-        output = np.zeros(flat.size, flat.dtype)
+    def wrapper(t: Any, flat: Any, output: Any, *args: Any) -> None:
         inner(t, flat.copy(), output, *args)  # the copy is contiguous, and safe to write to
-        return output
 
     return wrapper
 

@@ -104,7 +104,9 @@ class _Rhs:
         if type(flat) is _ndarray and flat.shape == axis._shape:
             place = _FLOATING.get(flat.dtype)
             if place is not None:
-                result = self.fun(t, self.reader(NUMPY.snapshot(flat)), *args)
+                flat = flat.copy()
+                flat.setflags(False)
+                result = self.fun(t, self.reader(flat, []), *args)
                 if type(result) is dict:
                     return pack_at(match(result, axis, op), place, (), op)
                 return flatten_like(result, axis, place, (), op)
@@ -137,12 +139,12 @@ class _InPlaceRhs:
         space.state[...] = flat
         for cache, name, position in space.scalars:
             cache[name] = flat[position]
-        output = space.output
-        output.fill(0)
-        result = self.fun(t, space.u, space.du, *args)
+        space.bytes[:] = space.zeros
+        fun = self.fun
+        result = fun(t, space.u, space.du, *args) if args else fun(t, space.u, space.du)
         if result is not None:
             self._check_result(result, space.du)
-        output = output.copy()
+        output = space.output.copy()
         pool.append(space)
         return output
 
@@ -150,7 +152,7 @@ class _InPlaceRhs:
         data, backend = as_flat(flat, self.axis, self.op)
         if not backend.mutable:
             raise TypeError(f"{self.op}: {backend.name} arrays are immutable, so return du instead")
-        output = backend.call(data, backend.xp.zeros_like, data)
+        output = backend.zeros_like(data)
         u = wrap(read_only(data) if backend is NUMPY else backend.copy(data), self.axis, backend)
         du = wrap(output, self.axis, backend)
         self._check_result(self.fun(t, u, du, *args), du)

@@ -11,6 +11,9 @@ from .._axis import Axis
 from .._backends import NUMPY, Array, Backend, backend_of
 from .._dtypes import KINDS, Kind
 from .._named import RESERVED, check_buffer, wrap
+from .._vector import ComponentVector
+
+_new = object.__new__
 
 # Names read ahead of the callback, at most. The rest are read when it asks for them.
 _READ_AHEAD = 64
@@ -34,62 +37,72 @@ class ReadAhead:
     """Wraps read-only NumPy buffers, with their groups and scalars already in place.
 
     A scalar is never cached in an ordinary vector, because the buffer may change. A callback's
-    input cannot, and a cached scalar is read in a twentieth of the time.
+    input cannot, and a cached scalar is read in a tenth of the time.
     """
 
     def __init__(self, axis: Axis) -> None:
         self.axis = axis
-        self.scalars: list[tuple[int, str, int]] = []  # owner, name, position
-        self.groups: list[tuple[int, str, slice, Axis]] = []  # owner, name, span, axis
-        queue, budget = deque([(0, 0, axis)]), _READ_AHEAD
+        # The owner's number, the name, the span, the axis, the class, and each scalar's position.
+        self.groups: list[tuple[int, str, slice | None, Axis, Any, list[tuple[str, int]]]] = []
+        queue: deque[tuple[int, str, int, Axis]] = deque([(0, "", 0, axis)])
+        budget = _READ_AHEAD
         while queue:
-            owner, offset, node = queue.popleft()
+            owner, name, offset, node = queue.popleft()
+            scalars: list[tuple[str, int]] = []
+            span = slice(offset, offset + node.size) if name else None
+            self.groups.append((owner, name, span, node, node._cls or ComponentVector, scalars))
             if len(node._names) > budget:
                 continue
             budget -= len(node._names)
-            for name, (start, stop, inner) in node._entries.items():
+            for name, (start, _, inner) in node._entries.items():
                 if name in RESERVED or name[0] == "_":
                     continue
                 if inner == ():
-                    self.scalars.append((owner, name, offset + start))
+                    scalars.append((name, offset + start))
                 elif isinstance(inner, Axis) and not inner._numbered:
-                    self.groups.append((owner, name, slice(offset + start, offset + stop), inner))
-                    queue.append((len(self.groups), offset + start, inner))
+                    queue.append((len(self.groups) - 1, name, offset + start, inner))
 
-    def __call__(self, data: Array) -> Any:
-        x, caches = self.wrap_groups(data)
-        for owner, name, position in self.scalars:
-            caches[owner][name] = data[position]
-        return x
-
-    def wrap_groups(self, data: Array) -> tuple[Any, list[dict[str, Any]]]:
-        """Return the vector, and the cache of each group by its number."""
-        x = wrap(data, self.axis, NUMPY)
-        caches = [x.__dict__]
-        for owner, name, span, axis in self.groups:
-            caches[owner][name] = inner = wrap(data[span], axis, NUMPY)
-            caches.append(inner.__dict__)
-        return x, caches
+    def __call__(self, data: Array, caches: list[dict[str, Any]]) -> Any:
+        """Return the vector, and append the cache of each group to `caches`."""
+        for owner, name, span, axis, cls, scalars in self.groups:
+            x = _new(cls)
+            cache = x.__dict__
+            cache["_axis"] = axis
+            if span is None:
+                root, cache["_data"] = x, data
+            else:
+                caches[owner][name], cache["_data"] = x, data[span]
+            for name, position in scalars:
+                cache[name] = data[position]
+            caches.append(cache)
+        return root
 
     def snapshot(self, data: Array, backend: Backend) -> Any:
         """Return a named copy that a callback may keep. Solvers overwrite what they pass in."""
         data = backend.snapshot(data)
         if backend is NUMPY and data.ndim == 1:
-            return self(data)
+            return self(data, [])
         return wrap(data, self.axis, backend)
 
 
 class Workspace:
     """The `u` and `du` of an in-place right-hand side, kept with their views between calls."""
 
-    __slots__ = ("du", "output", "scalars", "state", "u")
+    __slots__ = ("bytes", "du", "output", "scalars", "state", "u", "zeros")
 
     def __init__(self, reader: ReadAhead, dtype: Any) -> None:
-        self.state = np.empty(reader.axis.size, dtype)
+        self.state = np.zeros(reader.axis.size, dtype)
         self.output = np.empty_like(self.state)
-        self.u, caches = reader.wrap_groups(read_only(self.state))
+        caches: list[dict[str, Any]] = []
+        self.u = reader(read_only(self.state), caches)
         self.du = wrap(self.output, reader.axis, NUMPY)
-        self.scalars = [(caches[owner], name, at) for owner, name, at in reader.scalars]
+        self.scalars = [
+            (cache, *scalar)
+            for cache, group in zip(caches, reader.groups, strict=True)
+            for scalar in group[-1]
+        ]
+        # Through a memoryview, zeroing a few values takes a third of the time of `fill`.
+        self.bytes, self.zeros = self.output.view(np.uint8).data, bytes(self.output.nbytes)
 
 
 def read_only(array: Array) -> Array:

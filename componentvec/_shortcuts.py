@@ -1,0 +1,45 @@
+"""A faster way to a NumPy scalar on Python 3.11.
+
+A scalar cannot be cached, so each read of one goes to `__getattr__`. Python 3.11 builds an
+`AttributeError` before it calls that, which takes most of the time; later versions do not. So a
+name that is read as a scalar more than once gets a descriptor that skips the exception. It holds
+only the name, and means just what `__getattr__` would.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+_LIMIT = 4096 if sys.version_info < (3, 12) else 0
+
+
+class _Unlisted(type):
+    def __dir__(cls) -> list[str]:
+        shortcuts = vars(Shortcuts)
+        return [name for name in super().__dir__() if name not in shortcuts or hasattr(cls, name)]
+
+
+class Shortcuts(metaclass=_Unlisted):
+    """The last base class of a vector, which holds the descriptors."""
+
+    __slots__ = ()
+
+
+class _Shortcut:
+    __slots__ = ("name",)
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, x: Any, cls: type) -> Any:
+        if x is None:
+            raise AttributeError(f"type object {cls.__name__!r} has no attribute {self.name!r}")
+        if scalar := x._scalars.get(self.name):
+            return scalar[0][scalar[1]]
+        return x.__getattr__(self.name)
+
+
+def remember(name: str) -> None:
+    if _LIMIT and len(vars(Shortcuts)) < _LIMIT:
+        setattr(Shortcuts, name, _Shortcut(name))
