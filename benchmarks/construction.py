@@ -35,22 +35,31 @@ def run(picture: str) -> None:
 
 
 def _measure(backend: str, device: str, size: int, count: int) -> dict[str, float]:
-    out = cv.zeros(
-        cv.Axis({f"w{i}": (1, size // count) for i in range(count)}),
-        backend=backend, device=device, dtype="float32",
-    ) + 1  # fmt: skip
+    out = (
+        cv.zeros(
+            cv.Axis({f"w{i}": (1, size // count) for i in range(count)}),
+            backend=backend,
+            device=device,
+            dtype="float32",
+        )
+        + 1
+    )
     axis, data, library = out.axis, out.data, sys.modules[backend]
     tree = {name: out[name] + 0 for name in axis}
     xp = library.numpy if backend == "jax" else library
     works: dict[str, Callable[[], Any]] = dict(
-        zip(WAYS, [
-            lambda: xp.concatenate([leaf.ravel() for leaf in tree.values()]),
-            lambda: ComponentVector(tree).data,
-            lambda: cv.pack(tree, axis).data,
-            lambda: cv.pack(tree, out=out).data,
-            lambda: ComponentVector(data, axis).data,
-        ], strict=True)
-    )  # fmt: skip
+        zip(
+            WAYS,
+            [
+                lambda: xp.concatenate([leaf.ravel() for leaf in tree.values()]),
+                lambda: ComponentVector(tree).data,
+                lambda: cv.pack(tree, axis).data,
+                lambda: cv.pack(tree, out=out).data,
+                lambda: ComponentVector(data, axis).data,
+            ],
+            strict=True,
+        )
+    )
     if backend == "jax":
         del works["into `out`"]
     works = {way: _finished(work, backend, device) for way, work in works.items()}
@@ -97,9 +106,14 @@ def _peak(work: Callable[[], Any], backend: str, device: str, size: int) -> int 
 def _draw(pyplot: Any, results: dict, picture: str) -> None:
     places, counts = (list(dict.fromkeys(key[i] for key in results)) for i in (0, 1))
     figure, grid = pyplot.subplots(
-        len(places), len(counts), sharex=True, sharey=True, squeeze=False, layout="constrained",
+        len(places),
+        len(counts),
+        sharex=True,
+        sharey=True,
+        squeeze=False,
+        layout="constrained",
         figsize=(3 * len(counts), 2.3 * len(places)),
-    )  # fmt: skip
+    )
     for place, axes in zip(places, grid, strict=True):
         for count, ax in zip(counts, axes, strict=True):
             found = {key[2]: times for key, times in results.items() if key[:2] == (place, count)}

@@ -79,19 +79,27 @@ def _packing(torch: Any, optree: Any) -> None:
         tensors = layers(dtype="float32", convert=torch.from_numpy)
         flat = [leaf for group in tensors.values() for leaf in group.values()]
         compare(
-            "the same on PyTorch", lambda: cv.pack(tensors, axis),
-            "`parameters_to_vector`", lambda: torch.nn.utils.parameters_to_vector(flat), 1,
-        )  # fmt: skip
+            "the same on PyTorch",
+            lambda: cv.pack(tensors, axis),
+            "`parameters_to_vector`",
+            lambda: torch.nn.utils.parameters_to_vector(flat),
+            1,
+        )
     if optree:
         compare(
-            "construct, inferring the axis", lambda: ComponentVector(tree),
-            "optree `tree_ravel`", lambda: optree.tree_ravel(tree), 0.4,
-        )  # fmt: skip
+            "construct, inferring the axis",
+            lambda: ComponentVector(tree),
+            "optree `tree_ravel`",
+            lambda: optree.tree_ravel(tree),
+            0.4,
+        )
     fresh = (f"new{i}" for i in itertools.count())
     compare(
-        "first construction of a new layout", lambda: ComponentVector({**tree, next(fresh): np.ones(1)}),
-        "a layout seen before", lambda: ComponentVector({**tree, "old": np.ones(1)}),
-    )  # fmt: skip
+        "first construction of a new layout",
+        lambda: ComponentVector({**tree, next(fresh): np.ones(1)}),
+        "a layout seen before",
+        lambda: ComponentVector({**tree, "old": np.ones(1)}),
+    )
 
 
 def _scale() -> None:
@@ -106,14 +114,20 @@ def _scale() -> None:
     )
     many, few = layers(10_000), layers(1000)
     compare(
-        "construct with 10,000 groups", lambda: ComponentVector(many),
-        "with 1,000", lambda: ComponentVector(few), 15, rounds=15,
-    )  # fmt: skip
+        "construct with 10,000 groups",
+        lambda: ComponentVector(many),
+        "with 1,000",
+        lambda: ComponentVector(few),
+        15,
+        rounds=15,
+    )
     long, short = (cv.zeros(cv.Axis(balls=[{"pos": 3, "m": ()}] * n)) for n in (100_000, 10))
     compare(
-        "wrap and read a column of 100,000 records", lambda: ComponentVector(long.data, long.axis).balls.pos,
-        "of 10", lambda: ComponentVector(short.data, short.axis).balls.pos,
-    )  # fmt: skip
+        "wrap and read a column of 100,000 records",
+        lambda: ComponentVector(long.data, long.axis).balls.pos,
+        "of 10",
+        lambda: ComponentVector(short.data, short.axis).balls.pos,
+    )
 
     def start(module: str) -> Callable[[], object]:
         return lambda: subprocess.run([sys.executable, "-c", f"import {module}"], check=True)

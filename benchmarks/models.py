@@ -55,9 +55,12 @@ def _passes(device: str) -> None:
         data, axis = theta.data.requires_grad_(), theta.axis
         ours, theirs, grad = prepare(wrapped), prepare(separate), torch.autograd.grad
         compare(
-            work, _finished(lambda: grad(ours(cv.ComponentVector(data, axis)), data), device),
-            "separate tensors", _finished(lambda: grad(theirs(pairs), tensors), device), target,
-        )  # fmt: skip
+            work,
+            _finished(lambda: grad(ours(cv.ComponentVector(data, axis)), data), device),
+            "separate tensors",
+            _finished(lambda: grad(theirs(pairs), tensors), device),
+            target,
+        )
 
     contest("forward and backward", 100, lambda f: f, 1.3)
     for count in (2,) if Effort.quick else (8, 100):
@@ -97,9 +100,11 @@ def _steps(device: str) -> None:
     )
     theta, grad = cvt.from_module(model), torch.autograd.grad
     compare(
-        "forward and backward by `call`", _finished(lambda: grad(cvt.call(model, theta, x).sum(), theta.data), device),
-        "the model itself", _finished(lambda: grad(model(x).sum(), [*model.parameters()]), device),
-    )  # fmt: skip
+        "forward and backward by `call`",
+        _finished(lambda: grad(cvt.call(model, theta, x).sum(), theta.data), device),
+        "the model itself",
+        _finished(lambda: grad(model(x).sum(), [*model.parameters()]), device),
+    )
     torch.set_flush_denormal(False)
 
 

@@ -161,9 +161,12 @@ def swarm(t: float, u: Any, du: Any, p: Any) -> None:
 def _whole_problems() -> None:
     for form, fun in (("in place", scalars), ("returning", scalars_returning)):
         compare(
-            f"`solve_ivp`, five scalars, {form}", lambda fun=fun: cv.solve_ivp(fun, (0, 5), SCALARS, inplace=fun is scalars),
-            "hand-indexed SciPy", lambda: integrate.solve_ivp(scalars_by_hand, (0, 5), SCALARS.data), rounds=15,
-        )  # fmt: skip
+            f"`solve_ivp`, five scalars, {form}",
+            lambda fun=fun: cv.solve_ivp(fun, (0, 5), SCALARS, inplace=fun is scalars),
+            "hand-indexed SciPy",
+            lambda: integrate.solve_ivp(scalars_by_hand, (0, 5), SCALARS.data),
+            rounds=15,
+        )
     t = np.linspace(0, 4, 200)
     data = 2.5 * np.exp(-1.3 * t) + 0.5 + 0.01 * np.sin(40 * t)
     start = ComponentVector(decay={"height": 1, "rate": 1}, floor=0)
@@ -175,10 +178,16 @@ def _whole_problems() -> None:
         return p[0] * np.exp(-p[1] * t) + p[2] - data
 
     compare(
-        "`least_squares`, 200 points", lambda: cv.least_squares(named, start),
-        "hand-indexed SciPy", lambda: optimize.least_squares(indexed, start.data), rounds=15,
-    )  # fmt: skip
+        "`least_squares`, 200 points",
+        lambda: cv.least_squares(named, start),
+        "hand-indexed SciPy",
+        lambda: optimize.least_squares(indexed, start.data),
+        rounds=15,
+    )
     compare(
-        "`minimize`, the same fit", lambda: cv.minimize(lambda p: np.sum(named(p) ** 2), start),
-        "hand-indexed SciPy", lambda: optimize.minimize(lambda p: np.sum(indexed(p) ** 2), start.data), rounds=15,
-    )  # fmt: skip
+        "`minimize`, the same fit",
+        lambda: cv.minimize(lambda p: np.sum(named(p) ** 2), start),
+        "hand-indexed SciPy",
+        lambda: optimize.minimize(lambda p: np.sum(indexed(p) ** 2), start.data),
+        rounds=15,
+    )

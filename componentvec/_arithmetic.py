@@ -15,7 +15,7 @@ from ._named import Named, wrap
 from ._write import check_writable
 
 _T = TypeVar("_T", bound="Arithmetic")
-_new, _ndarray = object.__new__, np.ndarray
+_ndarray = np.ndarray
 
 # `np.float64(2) * x` arrives as a ufunc, and must work on every back end.
 _COMPARISONS: dict[Any, Any] = {
@@ -58,9 +58,12 @@ def _among_equals(function: Any, operands: tuple[Any, ...], library: str | None 
         data = value._data
         if first is None:
             first, near, backend = value, data, value._backend
-        elif value._axis is not first._axis or value._backend is not backend:
-            return None
-        elif data.shape != near.shape or backend.device_of(data) != backend.device_of(near):
+        elif (
+            value._axis is not first._axis
+            or value._backend is not backend
+            or data.shape != near.shape
+            or backend.device_of(data) != backend.device_of(near)
+        ):
             return None
         values.append(data)
     if first is None or library not in (None, backend.functions):
@@ -89,11 +92,10 @@ def _binary(name: str, function: Any) -> Callable[[_T, Any], _T]:
         # `_among_equals` for two NumPy vectors, where even a call would cost as much as the sum.
         cls = type(self)
         if type(other) is cls and (axis := self._axis) is other._axis and axis is not None:
-            left, right = self._data, other._data
+            left, right = self._buffer, other._buffer
             if type(left) is type(right) is _ndarray:
-                x = _new(cls)
-                state = x.__dict__
-                state["_data"], state["_axis"] = function(left, right), axis
+                x = Named()
+                x._buffer, x._axis, x.__class__ = function(left, right), axis, cls
                 return x
         return _operate(self, name, function, other)
 

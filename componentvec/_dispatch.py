@@ -22,8 +22,12 @@ class Operand:
 
     __slots__ = ()
 
-    _data: Array
+    _buffer: Array
     _backend: Backend
+
+    @property
+    def _data(self) -> Array:
+        return self._buffer
 
     @property
     def _axes(self) -> Axes:

@@ -32,7 +32,7 @@ class ComponentMatrix(Arithmetic):
     array([10., 20.])
     """
 
-    __slots__ = ("__weakref__", "_backend", "_cols", "_data", "_rows")
+    __slots__ = ("__weakref__", "_backend", "_buffer", "_cols", "_rows")
 
     _axis = None  # a vector has one
     _rows: Axis | None
@@ -55,7 +55,7 @@ class ComponentMatrix(Arithmetic):
                     f"{_OP}: {what} has {axis.size} values, but the data's shape is "
                     f"{tuple(data.shape)}"
                 )
-        self._data, self._rows, self._cols, self._backend = data, rows, cols, backend
+        self._buffer, self._rows, self._cols, self._backend = data, rows, cols, backend
 
     @property
     def data(self) -> Array:
@@ -179,7 +179,7 @@ class ComponentMatrix(Arithmetic):
     @classmethod
     def _rebuild(cls, data: Array, axes: Axes, backend: Backend) -> Self:
         matrix = object.__new__(cls)
-        matrix._data, matrix._backend = data, backend
+        matrix._buffer, matrix._backend = data, backend
         matrix._rows, matrix._cols = axes
         return matrix
 

@@ -18,15 +18,6 @@ RESERVED = frozenset(
 )
 
 
-class _Span:
-    """The buffer of a group that has none of its own, cut afresh from its root's."""
-
-    def __get__(self, x: Named | None, cls: type) -> Array:
-        if x is None or x._root is None:
-            return self
-        return x._root._data[..., x._offset : x._offset + x._axis.size]
-
-
 class Named:
     """What vectors and lists share.
 
@@ -34,11 +25,16 @@ class Named:
     the next ``x.name`` runs no Python code. A child never refers to its parent, so there are no
     cycles, and a buffer is freed as soon as its last view is.
 
-    Where views do not last, a group has no `_data` of its own. It holds the root and an offset,
+    Where views do not last, a group has no `_buffer` of its own. It holds the root and an offset,
     and cuts a new view whenever it is asked for one.
+
+    The subclasses intercept assignment, and this class does not. So the quickest way to make one
+    of them is to fill in a bare `Named` and then set its `__class__`.
     """
 
-    _data: Array = _Span()
+    __slots__ = ("__dict__", "__weakref__", "_axis", "_buffer")
+
+    _buffer: Array
     _axis: Axis
     _backend: Backend = NUMPY
     _root: Named | None = None
@@ -51,6 +47,12 @@ class Named:
     _list_class: ClassVar[type[Named]]
 
     @property
+    def _data(self) -> Array:
+        if self._buffer is not None or self._root is None:
+            return self._buffer
+        return self._root._buffer[..., self._offset : self._offset + self._axis.size]
+
+    @property
     def _axes(self) -> tuple[Axis | None, ...]:
         return (self._axis,)
 
@@ -61,9 +63,15 @@ class Named:
 
 def wrap(data: Array, axis: Axis, backend: Backend, cls: type[Named] | None = None) -> Any:
     """Put names on a buffer that is known to fit them."""
-    x = object.__new__(cls or axis._cls or Named._vector_class)
-    state = x.__dict__
-    state["_data"], state["_axis"], state["_backend"] = data, axis, backend
+    cls = cls or axis._cls or Named._vector_class
+    if backend is NUMPY:
+        x = Named()
+        x._buffer, x._axis, x.__class__ = data, axis, cls
+    else:  # the way that `torch.compile` can follow
+        x = object.__new__(cls)
+        object.__setattr__(x, "_buffer", data)
+        object.__setattr__(x, "_axis", axis)
+        x.__dict__["_backend"] = backend
     return x
 
 
@@ -85,7 +93,7 @@ def component(x: Named, name: str) -> Any:
     start, stop, node = x._axis._entries[name]
     backend = x._backend
     if backend.lasting_views:
-        data = x._data
+        data = x._buffer
         if isinstance(node, tuple):
             value = backend.leaf(data, x._axis, start, stop, node, x)
             if isinstance(value, np.generic):  # a value, which would go stale
@@ -100,11 +108,9 @@ def component(x: Named, name: str) -> Any:
 
     root, offset = (x, 0) if x._root is None else (x._root, x._offset)
     if isinstance(node, tuple):
-        return backend.leaf(root._data, root._axis, offset + start, offset + stop, node, root)
-    value = object.__new__(_class_of(node))
-    state = value.__dict__
-    state["_axis"], state["_backend"] = node, backend
-    state["_root"], state["_offset"] = root, offset + start
+        return backend.leaf(root._buffer, root._axis, offset + start, offset + stop, node, root)
+    value = wrap(None, node, backend, _class_of(node))
+    value.__dict__["_root"], value.__dict__["_offset"] = root, offset + start
     return value
 
 

@@ -6,11 +6,11 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from ._axis import Shape
+from ._axis import Axis, Shape, leaf_shapes
 from ._backends import NUMPY, Array, Backend, backend_of
 from ._names import describe
 from ._place import Place, admit, choose, place_of, survey
-from ._tree import Leaves, as_leaf, not_a_leaf, shape_of
+from ._tree import Leaves, as_leaf, gather, match, not_a_leaf, shape_of
 
 
 def pack_new(
@@ -44,6 +44,15 @@ def pack_at(leaves: Leaves, place: Place, batch: Shape, op: str) -> Array:
     values, _ = _measure(leaves, op, batch)
     parts, shapes = _parts(leaves, values, place, op, move=True, cast=False)
     return backend.concatenate(parts, shapes, batch, place.dtype, place.device)
+
+
+def pack_on_host(tree: Any, axis: Axis, place: Place, op: str) -> Array:
+    """Do ``pack_at(match(...))`` for one NumPy vector, without the calls that a small one feels."""
+    values: list[Any] = []
+    whole: dict[int, Axis] = {}
+    gather(tree, axis, values, whole, op, ())
+    data = None if whole else NUMPY.join(values, leaf_shapes(axis), axis.size, place.dtype)
+    return pack_at(match(tree, axis, op), place, (), op) if data is None else data
 
 
 def pack_into(

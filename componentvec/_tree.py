@@ -262,26 +262,31 @@ def match(tree: Any, axis: Axis, op: str) -> Leaves:
     """Read a tree by the names of an axis. Its leaves are checked when they are packed."""
     values: list[Any] = []
     whole: dict[int, Axis] = {}
-    _gather(tree, axis, values, whole, op, ())
+    gather(tree, axis, values, whole, op, ())
     shapes = [s for _, s in _spans(axis, whole, "", [0])] if whole else leaf_shapes(axis)
     return Leaves(axis, values, shapes, whole)
 
 
-def _gather(
+def gather(
     tree: Any, axis: Axis, values: list[Any], whole: dict[int, Axis], op: str, trail: Any
 ) -> None:
     """Append a group's values. `trail` is its path as nested pairs, which cost nothing to make."""
-    if type(tree) is not dict or tree.keys() != axis._entries.keys():
+    if type(tree) is not dict or len(tree) != len(axis._names):
         if isinstance(tree, Named) and tree._axis == axis:
             whole[len(values)] = axis
             values.append(tree._data)
             return
         tree = _by_name(tree, axis, op, _spell(trail))
+    start = len(values)
     for name, inner in axis._children:
+        if name not in tree:  # a key is dotted, or a number, or wrong
+            del values[start:]
+            gather(_by_name(tree, axis, op, _spell(trail)), axis, values, whole, op, trail)
+            return
         if inner is None:
             values.append(tree[name])
         else:
-            _gather(tree[name], inner, values, whole, op, (trail, name))
+            gather(tree[name], inner, values, whole, op, (trail, name))
 
 
 def _spell(trail: Any) -> str:

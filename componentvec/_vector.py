@@ -35,7 +35,7 @@ from ._write import apply, assign, everything, resolve
 
 _OP = "ComponentVector"
 _ABSENT: Any = object()
-_new, _ndarray = object.__new__, np.ndarray
+_ndarray = np.ndarray
 _REALS = frozenset(cls for cls, kind in NUMBERS.items() if kind <= Kind.FLOAT) - {int}
 
 
@@ -89,10 +89,9 @@ class ComponentVector(Named, Arithmetic, Shortcuts):
             and tree.dtype in NUMPY_NAMES
             and not components
         ):
-            x: Self = _new(axis._cls or cls)
-            state = x.__dict__
-            state["_data"], state["_axis"] = tree, axis
-            return x
+            x = Named()
+            x._buffer, x._axis, x.__class__ = tree, axis, axis._cls or cls
+            return x  # type: ignore[return-value]
         if axis is _ABSENT:
             return cls._from_tree(_extended(tree, components))
         if components:

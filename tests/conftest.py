@@ -89,6 +89,7 @@ def _library(label, monkeypatch):
         ):
             monkeypatch.setitem(table, key, None)  # so that the original comes back afterwards
             del table[key]
+        _backends.ARRAY_TYPES.pop(cupy_stand_in.ndarray, None)
         cupy_stand_in.transfers.clear()
     elif not cv.is_available(name, device):
         pytest.skip(f"no {name} on {device} here")

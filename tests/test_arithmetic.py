@@ -23,9 +23,13 @@ def test_operators_on_both_sides(lib, operator):
     x = lib.vector({"a": [1, 2], "g": {"b": 3}}, dtype)
     batch = [[3, 2, 1], [1, 1, 2]]
     for other, host in [
-        (2, 2), (np.dtype(dtype).type(2), 2), (lib.array(2, dtype), 2), (x, HOST),
-        (lib.array(batch, dtype), np.array(batch)), (lib.array([[1], [2]], dtype), np.array([[1], [2]])),
-    ]:  # fmt: skip
+        (2, 2),
+        (np.dtype(dtype).type(2), 2),
+        (lib.array(2, dtype), 2),
+        (x, HOST),
+        (lib.array(batch, dtype), np.array(batch)),
+        (lib.array([[1], [2]], dtype), np.array([[1], [2]])),
+    ]:
         for result, expected in [
             (operator(x, other), operator(HOST, host)),
             (operator(other, x), operator(host, HOST)),

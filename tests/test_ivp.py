@@ -146,9 +146,13 @@ def test_events_and_dense_output():
 
     landed.terminal, landed.direction = True, -1
     sol = cv.solve_ivp(
-        lambda t, u, g: {"height": u.speed, "speed": -g}, (0, 9), ComponentVector(height=0, speed=10),
-        events=[landed, lambda t, u, g: 1], dense_output=True, args=(10,),
-    )  # fmt: skip
+        lambda t, u, g: {"height": u.speed, "speed": -g},
+        (0, 9),
+        ComponentVector(height=0, speed=10),
+        events=[landed, lambda t, u, g: 1],
+        dense_output=True,
+        args=(10,),
+    )
     assert sol.t_events[0] == pytest.approx([2])
     assert sol.u_events[0].speed == pytest.approx([-10])
     assert sol.u_events[1].shape == (0, 2)

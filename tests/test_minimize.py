@@ -135,15 +135,27 @@ def test_derivatives_are_carried_through_fixed_and_log():
 
     constraints = [
         NonlinearConstraint(
-            lambda x: {"p": x.a * x.g.b, "q": x.g.v @ x.g.v}, {"q": 1}, 9, constraint_jacobian, constraint_hessian
+            lambda x: {"p": x.a * x.g.b, "q": x.g.v @ x.g.v},
+            {"q": 1},
+            9,
+            constraint_jacobian,
+            constraint_hessian,
         ),
         LinearConstraint([[1, 2, 3, 4], [0, 1, 0, 1]], 0, 20),
-    ]  # fmt: skip
+    ]
     given = {}
     cv.minimize(
-        loss, X0, (), probe(given), gradient, hessian, hessp, constraints=constraints,
-        fixed="g.v[0]", log=["a", "g.v"],
-    )  # fmt: skip
+        loss,
+        X0,
+        (),
+        probe(given),
+        gradient,
+        hessian,
+        hessp,
+        constraints=constraints,
+        fixed="g.v[0]",
+        log=["a", "g.v"],
+    )
     z, direction, weights = given["x0"], np.array([1.0, -2, 3]), np.array([2.0, -3])
     close = lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-6, atol=1e-6)  # noqa: E731
     close(z, [np.log(0.8), np.log(0.7), 1.1])
@@ -195,9 +207,16 @@ def test_constraints(method, space, form):
     if form != "linear" or space:
         np.testing.assert_allclose(found.x.data, [1.2, 3, 3, 0.8], atol=2e-3)
     else:
-        same_steps(found, optimize.minimize(
-            lambda x: bowl(ComponentVector(x, X0.axis)), start.data, method=method, constraints=constraint, tol=1e-9
-        ))  # fmt: skip
+        same_steps(
+            found,
+            optimize.minimize(
+                lambda x: bowl(ComponentVector(x, X0.axis)),
+                start.data,
+                method=method,
+                constraints=constraint,
+                tol=1e-9,
+            ),
+        )
 
 
 @pytest.mark.parametrize("method", ["L-BFGS-B", "Nelder-Mead", "trust-constr"])

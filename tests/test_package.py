@@ -31,7 +31,8 @@ def test_importing_loads_only_numpy(python):
         before = set(sys.modules)
         import componentvec as cv
         repr(cv.ComponentVector(a=1) + 1)
-        print({name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
+        loaded = {name.partition(".")[0] for name in set(sys.modules) - before}
+        print(loaded - sys.stdlib_module_names)
     """
     assert python(code).strip() == "{'componentvec'}"
 

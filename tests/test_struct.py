@@ -71,11 +71,23 @@ def test_the_class_rides_on_the_axis(working):
     undeclared = ComponentVector(u.data, Axis(u.axis.shapes()))
     assert (undeclared.axis, type(undeclared.lorenz)) == (u.axis, ComponentVector)
     for v in (
-        u + u, undeclared * u, u - undeclared, -u, u.copy(), u.to(dtype="float32"), copy.deepcopy(u),
-        pickle.loads(pickle.dumps(u)), ComponentVector(u.data, u.axis), ComponentVector(u),
-        cv.zeros(u.axis), cv.pack(u.to_dict(), u.axis), cv.replace(u, field=1), np.stack([u, u])[0],
-        State(undeclared), State(u.data, undeclared.axis),
-    ):  # fmt: skip
+        u + u,
+        undeclared * u,
+        u - undeclared,
+        -u,
+        u.copy(),
+        u.to(dtype="float32"),
+        copy.deepcopy(u),
+        pickle.loads(pickle.dumps(u)),
+        ComponentVector(u.data, u.axis),
+        ComponentVector(u),
+        cv.zeros(u.axis),
+        cv.pack(u.to_dict(), u.axis),
+        cv.replace(u, field=1),
+        np.stack([u, u])[0],
+        State(undeclared),
+        State(u.data, undeclared.axis),
+    ):
         assert (type(v), type(v.swarm[1])) == (State, Lorenz)
     assert type(ComponentVector(u, extra=1)) is ComponentVector
 

@@ -37,7 +37,7 @@ class CompiledRhs:
         signature, values = [flat.dtype], []
         for arg in args:
             if isinstance(arg, Named):
-                axis, arg = arg._axis, arg._data
+                axis, arg = arg._axis, arg._buffer
                 if type(arg) is not _ndarray or arg.shape != axis._shape:
                     raise TypeError(f"{self.op}: Numba takes only unbatched NumPy vectors in args")
                 signature.append((axis, arg.dtype))

@@ -14,9 +14,9 @@ from .._create import check_axis
 from .._dtypes import KINDS, NUMPY_NAMES, Kind
 from .._matrix import ComponentMatrix
 from .._named import wrap
-from .._pack import pack_at
+from .._pack import pack_on_host
 from .._place import Place, place_of
-from .._tree import is_record, match
+from .._tree import is_record
 from .inputs import ReadAhead, Workspace, as_flat, read_only
 from .order import in_order
 from .outputs import Layout, flatten_like
@@ -106,9 +106,10 @@ class _Rhs:
             if place is not None:
                 flat = flat.copy()
                 flat.setflags(False)
-                result = self.fun(t, self.reader(flat, []), *args)
+                fun, u = self.fun, self.reader.wrap(flat, [])
+                result = fun(t, u, *args) if args else fun(t, u)
                 if type(result) is dict:
-                    return pack_at(match(result, axis, op), place, (), op)
+                    return pack_on_host(result, axis, place, op)
                 return flatten_like(result, axis, place, (), op)
         data, backend = as_flat(flat, axis, op)
         result = self.fun(t, self.reader.snapshot(data, backend), *args)

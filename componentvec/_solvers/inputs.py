@@ -10,10 +10,8 @@ import numpy as np
 from .._axis import Axis
 from .._backends import NUMPY, Array, Backend, backend_of
 from .._dtypes import KINDS, Kind
-from .._named import RESERVED, check_buffer, wrap
+from .._named import RESERVED, Named, check_buffer, wrap
 from .._vector import ComponentVector
-
-_new = object.__new__
 
 # Names read ahead of the callback, at most. The rest are read when it asks for them.
 _READ_AHEAD = 64
@@ -62,16 +60,16 @@ class ReadAhead:
                 elif isinstance(inner, Axis) and not inner._numbered:
                     queue.append((len(self.groups) - 1, name, offset + start, inner))
 
-    def __call__(self, data: Array, caches: list[dict[str, Any]]) -> Any:
+    def wrap(self, data: Array, caches: list[dict[str, Any]]) -> Any:
         """Return the vector, and append the cache of each group to `caches`."""
         for owner, name, span, axis, cls, scalars in self.groups:
-            x = _new(cls)
-            cache = x.__dict__
-            cache["_axis"] = axis
+            x = Named()
             if span is None:
-                root, cache["_data"] = x, data
+                root, x._buffer = x, data
             else:
-                caches[owner][name], cache["_data"] = x, data[span]
+                caches[owner][name], x._buffer = x, data[span]
+            cache = x.__dict__
+            x._axis, x.__class__ = axis, cls
             for name, position in scalars:
                 cache[name] = data[position]
             caches.append(cache)
@@ -81,7 +79,7 @@ class ReadAhead:
         """Return a named copy that a callback may keep. Solvers overwrite what they pass in."""
         data = backend.snapshot(data)
         if backend is NUMPY and data.ndim == 1:
-            return self(data, [])
+            return self.wrap(data, [])
         return wrap(data, self.axis, backend)
 
 
@@ -94,7 +92,7 @@ class Workspace:
         self.state = np.zeros(reader.axis.size, dtype)
         self.output = np.empty_like(self.state)
         caches: list[dict[str, Any]] = []
-        self.u = reader(read_only(self.state), caches)
+        self.u = reader.wrap(read_only(self.state), caches)
         self.du = wrap(self.output, reader.axis, NUMPY)
         self.scalars = [
             (cache, *scalar)
