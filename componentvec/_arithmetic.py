@@ -12,7 +12,8 @@ from ._backends import NUMPY, backend_of, get_backend
 from ._dispatch import Call, Operand, check_operand, dispatch, ufunc_role
 from ._dtypes import KINDS, number_kind
 from ._named import Named, wrap
-from ._write import check_writable
+from ._place import place_of
+from ._write import check_writable, prepare
 
 _T = TypeVar("_T", bound="Arithmetic")
 _ndarray = np.ndarray
@@ -114,7 +115,15 @@ def _in_place(name: str, function: Any) -> Callable[[_T, Any], _T]:
         if not self._backend.mutable:  # as with a JAX array, the name is bound to a new one
             return _operate(self, name, function, other)
         check_writable(self._data, self._backend, None, name, "")
-        _operate(self, name, function, other)
+        try:
+            _operate(self, name, function, other)
+        except RuntimeError:
+            # That is PyTorch's word for a wrong shape or dtype. `prepare` raises the usual errors.
+            value = other._data if isinstance(other, Operand) else other
+            prepare(
+                value, tuple(self._data.shape), place_of(self._data, self._backend), name, "data"
+            )
+            raise
         return self
 
     return method

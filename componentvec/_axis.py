@@ -369,7 +369,7 @@ def find(axis: Axis, path: str) -> Region | None:
 def locate(axis: Axis, key: Any, op: str) -> Region:
     """Return the region of a path."""
     region, path = Region(0, axis.size, axis), ""
-    for name in as_path(key, op).split("."):
+    for name in (key if type(key) is str else as_path(key, op)).split("."):
         region, path = step(region, name, op, path), join(path, name)
     return region
 

@@ -187,13 +187,14 @@ def _stack(call: Call) -> Any:
     call.check_places()
     axes, first = call.axes(), call.named[0]
     options = dict(call.kwargs)
-    position = options.pop("axis", options.pop("dim", (*call.args, 0)[1]))
+    args = call.args or (options.pop("arrays", None) or options.pop("tensors"),)
+    position = options.pop("axis", options.pop("dim", (*args, 0)[1]))
     ndim = first._data.ndim + 1
     if ndim - len(axes) <= position < ndim or -len(axes) <= position < 0:
         raise ValueError(
             f"{call.name}: the new dimension must come before the named ones, got {position}"
         )
-    arguments = (call.args[0], position, *call.args[2:])
+    arguments = (args[0], position, *args[2:])
     result = Call(call.name, first._backend.xp.stack, arguments, options).run()
     out = options.get("out")
     return _name(call, first, result, axes) if out is None else out

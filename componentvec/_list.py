@@ -6,6 +6,7 @@ import operator
 from collections.abc import Iterator
 from typing import Any, Generic, SupportsIndex, TypeVar, overload
 
+from ._attributes import Assignable
 from ._axis import Axis, missing
 from ._backends import Array
 from ._named import Named, at_path, check_buffer, child, has_name, wrap
@@ -16,7 +17,7 @@ from ._write import assign
 _Item = TypeVar("_Item")
 
 
-class ComponentList(Named, Generic[_Item]):
+class ComponentList(Assignable, Generic[_Item]):
     """A list inside a vector. It is reached by name, and never made directly.
 
     It has no attributes of its own: where all items have one layout, every name is a column.
@@ -63,10 +64,6 @@ class ComponentList(Named, Generic[_Item]):
     def __getattr__(self, name: str) -> Any:
         self._check_dot(name)
         return child(self, name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        self._check_dot(name)
-        assign(self, name, value)
 
     def _check_dot(self, name: str) -> None:
         if name[:1] in ("_", ""):

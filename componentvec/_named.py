@@ -10,7 +10,6 @@ import numpy as np
 from ._axis import Axis, locate
 from ._backends import NUMPY, Array, Backend, backend_of
 from ._dtypes import KINDS
-from ._names import as_path
 
 #: Names that the dot cannot give to a component. Plotting libraries probe for `values`.
 RESERVED = frozenset(
@@ -146,7 +145,7 @@ def at_path(x: Named, path: str) -> Any:
     found: Any = x
     for name in path.split("."):
         if not (isinstance(found, Named) and has_name(found._axis, name)):
-            locate(x._axis, as_path(path, "read"), "read")  # raises, with the whole path
+            locate(x._axis, path, "read")  # raises, with the whole path
         found = child(found, name)
     return found
 

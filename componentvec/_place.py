@@ -219,6 +219,8 @@ def convert(
     data: Array, source: Backend, op: str, backend: str | None, device: Any, dtype: Any
 ) -> tuple[Array, Backend]:
     """Bring a whole buffer to the place that the options name, copying only if need be."""
+    if str(device).removeprefix("torch.") in KINDS:
+        raise TypeError(f"{op}: the first argument is a device; write to(dtype={device!r})")
     here = place_of(data, source)
     place = choose({here: 0}, set(), op, lambda _: "", backend, device, dtype or here.dtype)
     data = admit(data, place, op, lambda: "data", move=True, cast=True)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, KeysView, Mapping
+from collections.abc import Iterator, KeysView
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from . import _index
 from ._arithmetic import Arithmetic
+from ._attributes import Assignable
 from ._axis import Axis, Shape, group, missing
 from ._backends import Array
 from ._dispatch import Axes
-from ._dtypes import NUMBERS, NUMPY_NAMES, Kind
+from ._dtypes import NUMPY_NAMES
 from ._named import (
     RESERVED,
     Named,
@@ -36,7 +37,6 @@ from ._write import apply, assign, everything, resolve
 _OP = "ComponentVector"
 _ABSENT: Any = object()
 _ndarray = np.ndarray
-_REALS = frozenset(cls for cls, kind in NUMBERS.items() if kind <= Kind.FLOAT) - {int}
 
 
 class _Unambiguous:
@@ -61,7 +61,7 @@ else:
     _unambiguous = _Unambiguous
 
 
-class ComponentVector(Named, Arithmetic, Shortcuts):
+class ComponentVector(Assignable, Arithmetic, Shortcuts):
     """Nested, named, shaped parts in one flat buffer.
 
     ``ComponentVector(a=..., b={...})`` and ``ComponentVector(tree, new=...)`` copy their leaves
@@ -73,10 +73,6 @@ class ComponentVector(Named, Arithmetic, Shortcuts):
     >>> x.data
     array([0.5, 1. , 0. , 0. , 1. , 7. , 7. ])
     """
-
-    #: What has been assigned before: a view and an index, then the types of number that need no
-    #: checks, and the shape and dtype of an array that needs none.
-    _sinks: Mapping[str, tuple[Array, Any, frozenset[type], Shape, Any]] = {}
 
     def __new__(cls, tree: Any = _ABSENT, axis: Any = _ABSENT, /, **components: Any) -> Self:
         # Wrapping a plain NumPy array is the inner loop of other people's solvers.
@@ -221,35 +217,13 @@ class ComponentVector(Named, Arithmetic, Shortcuts):
         self._check_dot(name)
         return child(self, name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        # An in-place right-hand side does this on every call. The name has been through `assign`
-        # once, and a real number or an array just like the view needs none of its checks again.
-        if sink := self._sinks.get(name):
-            view, index, plain, shape, dtype = sink
-            if type(value) in plain or (
-                type(value) is _ndarray and value.dtype is dtype and value.shape == shape
-            ):
-                view[index] = value
-                return
-        self._assign(name, value)
-
     def _assign(self, name: str, value: Any) -> None:
         if name == "data" and name not in self._axis._entries:
             object.__setattr__(self, name, value)
-            return
-        self._check_dot(name)
-        assign(self, name, value)
-        data = self._data
-        if type(data) is _ndarray and not isinstance(view := child(self, name), Named):
-            plain = _REALS if data.dtype.kind in "fc" else frozenset()
-            sink = (view, ...) if type(view) is _ndarray else self._scalars[name]
-            self.__dict__.setdefault("_sinks", {})[name] = *sink, plain, view.shape, view.dtype
-
-    def __delattr__(self, name: str) -> None:
-        raise AttributeError(f"cannot delete {name!r}: a vector's layout is fixed")
+        else:
+            super()._assign(name, value)
 
     def _check_dot(self, name: str) -> None:
-        """Raise unless the dot reaches a component called `name`."""
         axis = self._axis
         if name in RESERVED and name in axis._entries:
             raise AttributeError(

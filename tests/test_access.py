@@ -233,6 +233,14 @@ def test_repeated_writes_keep_their_checks():
         with pytest.raises(ValueError, match="does not fit"):
             setattr(x, name, value)
     assert x.data.tolist() == [1, 1, 1]
+    x.k, x.v = 2, np.array([3], "float32")
+    assert x.data.tolist() == [2, 3, 3]
+
+
+def test_a_group_takes_its_own_views_in_any_order(mutable):
+    x = mutable.vector(g={"a": [1, 2], "b": [3, 4]})
+    x.g = {"b": x.g.a, "a": x.g.b}
+    mutable.check(x, [3, 4, 1, 2])
 
 
 def test_integers_take_no_floats_and_never_wrap(mutable):

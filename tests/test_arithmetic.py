@@ -60,6 +60,14 @@ def test_in_place(lib, x):
     assert (x is before and x.data is data) == lib.mutable
 
 
+def test_in_place_keeps_the_shape_and_the_kind(mutable):
+    x = mutable.vector({"n": [1, 2]}, "int32")
+    for other, error in [(0.5, TypeError), (x * 0.5, TypeError), (np.stack([x, x]), ValueError)]:
+        with pytest.raises(error):
+            x += other
+    mutable.check(x, [1, 2])
+
+
 @pytest.mark.parametrize("other", ["2", None, [1, 2, 3], (1, 2, 3), {"a": 1}, object()])
 @pytest.mark.parametrize(
     ("operator", "name"), [(op.add, "add"), (op.mul, "multiply"), (op.eq, "equal")]

@@ -109,6 +109,15 @@ def test_another_axis_is_never_given_the_old_offsets():
         assert compiled(ComponentVector(torch.arange(3), axis)).tolist() == expected
 
 
+def test_reading_a_numpy_scalar_of_the_same_name_changes_nothing():
+    counter = CompileCounterWithBackend("eager")
+    compiled = torch.compile(lambda x: x.rarely_used * 2, fullgraph=True, backend=counter)
+    host = ComponentVector(rarely_used=1)
+    for _ in range(3):
+        assert compiled(host.to(backend="torch")) == 2 * host.rarely_used
+    assert counter.frame_count == 1
+
+
 def test_a_group_as_input():
     x = ComponentVector(k=torch.tensor(2.0), g={"v": [1, 3]})
     assert torch.compile(lambda g: g * g.v, fullgraph=True, backend="eager")(x.g).v.tolist() == [

@@ -71,6 +71,13 @@ def test_unflattening_takes_anything_but_reading_checks():
         _ = x.k
 
 
+def test_jax_never_shares_memory_that_can_change():
+    x = ComponentVector(v=np.zeros(4096))
+    frozen = x.to(backend="jax")
+    x.v = 1
+    assert not frozen.v.any()
+
+
 def test_assignment_points_to_replace():
     x = vector()
     for attempt in (

@@ -292,6 +292,7 @@ def test_a_first_simplex_is_named():
         ({"x0": X0 * 1j}, TypeError, "real"),
         ({"jac": lambda x: {"a": 0, "g": {"b": 0}}}, ValueError, "jac: 'g.v' is missing"),
         ({"jac": lambda x: {"a": [0, 0], "g": x.g}}, ValueError, "jac: 'a' must have shape"),
+        ({"options": {"eps": {"a": 1e-6}}}, ValueError, "eps needs a number for every"),
         ({"jac": True}, TypeError, "pair"),
     ],
 )

@@ -47,8 +47,9 @@ class Jax(Backend):
         return None
 
     def from_host(self, array: Array, device: Device) -> Array:
-        # JAX assumes that its arrays never change, so it must not share the caller's memory.
-        return self.move(jnp.array(np.array(array, array.dtype.newbyteorder("="))), device)
+        # JAX assumes that its arrays never change, so it is given a copy that nobody else holds.
+        private = np.array(array, array.dtype.newbyteorder("="))
+        return self.move(jax.device_put(private), device)
 
     def move(self, array: Array, device: Device) -> Array:
         if device is None or "," in device or device == self.device_of(array):

@@ -34,7 +34,7 @@ def flatten_like(result: Any, axis: Axis, place: Place, batch: Shape, op: str) -
 def _as_array(result: Any, op: str) -> Any:
     leaf = as_leaf(result)
     if leaf is None:
-        hint = "; a function that fills in du needs inplace=True" if result is None else ""
+        hint = "; a right-hand side that fills in du needs inplace=True" if result is None else ""
         raise TypeError(
             f"{op}: the callback must return a vector, a mapping, an array or a number, "
             f"got {type(result).__name__}{hint}"

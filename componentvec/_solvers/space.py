@@ -119,10 +119,16 @@ class Space:
     # Options that have one entry per value
 
     def per_value(self, given: Any, default: float, option: str) -> Any:
-        """Return the entries of the free values. Numbers and strings pass through."""
+        """Return the entries of the free values. Numbers and strings pass through.
+
+        A mapping may leave paths at `default`, unless that is NaN.
+        """
         if not is_record(given) and (isinstance(given, str) or np.ndim(given) == 0):
             return given
-        return self._whole(given, default, option)[..., self.free]
+        values = self._whole(given, default, option)[..., self.free]
+        if np.isnan(values).any():
+            raise ValueError(f"{self.op}: {option} needs a number for every free value")
+        return values
 
     def points(self, given: Any, option: str) -> Any:
         """Bring a batch of whole vectors, such as a first population, into the search space."""
