@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import Any, Generic, SupportsIndex, TypeVar, overload
 
 from ._attributes import Assignable
-from ._axis import Axis, missing
+from ._axis import Axis, Tracing, missing
 from ._backends import Array
-from ._named import Named, at_path, check_buffer, child, has_name, wrap
+from ._named import Named, at_path, check_buffer, child, class_of, has_name, wrap
 from ._pytree import register
 from ._repr import vector_html, vector_text
 from ._write import assign
@@ -34,6 +34,16 @@ class ComponentList(Assignable, Generic[_Item]):
         return len(self._axis._names)
 
     def __iter__(self) -> Iterator[_Item]:
+        item, backend = self._axis._item, self._backend
+        # A trace cannot keep one split of the whole buffer, as eager mode does. Without this one,
+        # the backward of each leaf of each item would be a pass over all of it.
+        if item is not None and Tracing.active():
+            pieces = backend.split(self._data, [item.size] * len(self))
+            if pieces is not None:
+                nodes: Any = self._axis._nodes
+                return (
+                    wrap(p, n, backend, class_of(n)) for p, n in zip(pieces, nodes, strict=True)
+                )
         return (child(self, str(i)) for i in range(len(self)))
 
     def __contains__(self, path: object) -> bool:

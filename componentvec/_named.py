@@ -36,8 +36,7 @@ class Named:
     _buffer: Array
     _axis: Axis
     _backend: Backend = NUMPY
-    _root: Named | None = None
-    _offset = 0
+    _within: tuple[Named, int] | None = None  # the root, and the offset in it
     #: The NumPy scalars that have been read, each as its buffer and its index.
     _scalars: Mapping[str, tuple[Array, int]] = {}
 
@@ -47,9 +46,10 @@ class Named:
 
     @property
     def _data(self) -> Array:
-        if self._buffer is not None or self._root is None:
+        if self._buffer is not None or self._within is None:
             return self._buffer
-        return self._root._buffer[..., self._offset : self._offset + self._axis.size]
+        root, offset = self._within
+        return root._buffer[..., offset : offset + self._axis.size]
 
     @property
     def _axes(self) -> tuple[Axis | None, ...]:
@@ -100,20 +100,20 @@ def component(x: Named, name: str) -> Any:
                     x.__dict__.setdefault("_scalars", {})[name] = data, start
                 return value
         else:
-            value = wrap(data[..., start:stop], node, backend, _class_of(node))
+            value = wrap(data[..., start:stop], node, backend, class_of(node))
         if name not in RESERVED and name[0] != "_":
             x.__dict__[name] = value
         return value
 
-    root, offset = (x, 0) if x._root is None else (x._root, x._offset)
+    root, offset = x._within or (x, 0)
     if isinstance(node, tuple):
         return backend.leaf(root._buffer, root._axis, offset + start, offset + stop, node, root)
-    value = wrap(None, node, backend, _class_of(node))
-    value.__dict__["_root"], value.__dict__["_offset"] = root, offset + start
+    value = wrap(None, node, backend, class_of(node))
+    value.__dict__["_within"] = root, offset + start
     return value
 
 
-def _class_of(axis: Axis) -> type[Named]:
+def class_of(axis: Axis) -> type[Named]:
     return axis._cls or (Named._list_class if axis._numbered else Named._vector_class)
 
 

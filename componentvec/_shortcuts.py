@@ -1,9 +1,8 @@
-"""A faster way to a NumPy scalar on Python 3.11.
+"""A faster way to what cannot be cached, such as a scalar or a tensor's view, on Python 3.11.
 
-A scalar cannot be cached, so each read of one goes to `__getattr__`. Python 3.11 builds an
-`AttributeError` before it calls that, which takes most of the time; later versions do not. So a
-name that is read as a scalar more than once gets a descriptor that skips the exception. It holds
-only the name, and means just what `__getattr__` would.
+Each read of one goes to `__getattr__`. Python 3.11 builds an `AttributeError` before it calls
+that, which takes most of the time; later versions do not. So a name that is read with the dot gets
+a descriptor that skips the exception. It holds only the name, and means what `__getattr__` would.
 """
 
 from __future__ import annotations
@@ -11,7 +10,10 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-_LIMIT = 4096 if sys.version_info < (3, 12) else 0
+from ._axis import Tracing
+from ._named import component
+
+_LIMIT = 1024 if sys.version_info < (3, 12) else 0
 
 
 class _Unlisted(type):
@@ -37,9 +39,16 @@ class _Shortcut:
             raise AttributeError(f"type object {cls.__name__!r} has no attribute {self.name!r}")
         if scalar := x._scalars.get(self.name):
             return scalar[0][scalar[1]]
+        if self.name in x._axis._entries:
+            return component(x, self.name)
         return x.__getattr__(self.name)
 
 
 def remember(name: str) -> None:
-    if _LIMIT and len(vars(Shortcuts)) < _LIMIT:
+    if (
+        _LIMIT
+        and not Tracing.active()
+        and name not in vars(Shortcuts)
+        and len(vars(Shortcuts)) < _LIMIT
+    ):
         setattr(Shortcuts, name, _Shortcut(name))

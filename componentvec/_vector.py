@@ -206,11 +206,11 @@ class ComponentVector(Assignable, Arithmetic, Shortcuts):
 
     def __getattr__(self, name: str) -> Any:
         if scalar := self._scalars.get(name):
-            remember(name)
             return scalar[0][scalar[1]]
         if name[:1] == "_":
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         if name in self._axis._entries and name not in RESERVED:
+            remember(name)
             return component(self, name)
         if name in RESERVED and name not in self._axis._entries and name != "values":
             return object.__getattribute__(self, name)  # the property failed: show its error

@@ -78,6 +78,11 @@ def test_jax_never_shares_memory_that_can_change():
     assert not frozen.v.any()
 
 
+def test_many_leaves():
+    x = ComponentVector({f"w{i}": jnp.full((1, 2), i, float) for i in range(600)})
+    np.testing.assert_array_equal(x.data, np.repeat(np.arange(600), 2))
+
+
 def test_assignment_points_to_replace():
     x = vector()
     for attempt in (

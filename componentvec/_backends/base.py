@@ -195,6 +195,10 @@ class Backend(ABC):
             return data[start:stop] if len(shape) == 1 else data[start:stop].reshape(shape)
         return data[..., start:stop].reshape((*data.shape[:-1], *shape))
 
+    def split(self, data: Array, sizes: list[int]) -> Sequence[Array] | None:
+        """Cut all the items of a list at once, if a compiled backward would gain from that."""
+        return None
+
     def check_write(self, data: Array, value: Any) -> str | None:
         """Say why `value` cannot be written into `data` in place, if it cannot."""
         return None

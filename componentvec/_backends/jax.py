@@ -14,6 +14,9 @@ from .base import Array, Backend, Device, Function, split_device
 if TYPE_CHECKING:
     from .._axis import Axis, Region, Shape
 
+# Compile time grows faster than the number of operands: 4,000 of them take 20 seconds.
+_OPERANDS = 256
+
 
 class Jax(Backend):
     name = "jax"
@@ -68,6 +71,10 @@ class Jax(Backend):
     ) -> Array:
         if not parts:
             return self.zeros((*batch, 0), dtype, device)
+        while len(parts) > _OPERANDS:
+            runs = [slice(i, i + _OPERANDS) for i in range(0, len(parts), _OPERANDS)]
+            parts = [self.concatenate(parts[run], shapes[run], batch, dtype, None) for run in runs]
+            shapes = [part.shape[-1:] for part in parts]
         return self.move(_concatenate(parts, tuple(shapes), batch, self.dtype(dtype)), device)
 
     def leaf(

@@ -196,9 +196,12 @@ class Torch(Backend):
         self, data: Array, axis: Axis, start: int, stop: int, shape: Shape, owner: Any
     ) -> Array:
         tracked = data.requires_grad and torch.is_grad_enabled()
-        if tracked and stop > start and not torch.compiler.is_compiling():
+        if tracked and stop > start and not Tracing.active():
             return split_leaf(data, axis, start, shape, vars(owner))
         return super().leaf(data, axis, start, stop, shape, owner)
+
+    def split(self, data: Array, sizes: list[int]) -> Sequence[Array] | None:
+        return data.split_with_sizes(sizes, -1) if data.requires_grad else None
 
     def check_write(self, data: Array, value: Any) -> str | None:
         if _is_parameter(data) and getattr(value, "requires_grad", False):

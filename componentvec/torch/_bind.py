@@ -8,6 +8,7 @@ checks both before a step.
 
 from __future__ import annotations
 
+import operator
 import weakref
 from functools import partial
 from typing import Any
@@ -65,15 +66,14 @@ def unbind(model: nn.Module) -> None:
 def grad(theta: ComponentVector) -> ComponentVector:
     """Return ``theta.data.grad`` with names. It is a view, so writing to it changes the step."""
     check_tensor_vector(theta, "grad")
-    flat = theta._data if theta._root is None else theta._root._data
+    root, offset = theta._within or (theta, 0)
+    flat = root._data
     if flat in _buffers and (binding := _buffers[flat]()) is not None:
         binding.settle()
     if not (flat.is_leaf or flat.retains_grad) or flat.grad is None:
         raise ValueError("grad: there is no gradient; call backward() on a leaf's result first")
-    span = flat.grad[..., theta._offset : theta._offset + theta._axis.size]
-    named: ComponentVector = wrap(
-        span if theta._root is not None else flat.grad, theta._axis, theta._backend
-    )
+    span = flat.grad if root is theta else flat.grad[..., offset : offset + theta._axis.size]
+    named: ComponentVector = wrap(span, theta._axis, theta._backend)
     return named
 
 
@@ -120,6 +120,8 @@ class _Binding:
             (name, p, p.data_ptr(), p.requires_grad)
             for name, p in model.named_parameters(remove_duplicate=False)
         ]
+        self.tables = [table for m in model.modules() for table in (m._parameters, m._modules)]
+        self.members = self._members()
 
         # The gradient buffer comes later, so that binding needs only one extra copy.
         self.gradient: Tensor | None = None
@@ -144,6 +146,9 @@ class _Binding:
         named = wrap(flat.detach(), self.theta._axis, self.theta._backend)
         return [at_path(named, name) for name in self.parameters]
 
+    def _members(self) -> list[Any]:
+        return [member for table in self.tables for member in table.values()]
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Stored models name `_Copied`, so it must keep its module and name.
         return _Copied, ()
@@ -157,6 +162,14 @@ class _Binding:
         """Say how the sharing has ended, if it has. `frozen` also checks what is trainable."""
         if self.flat.data_ptr() != self.address:
             return "the vector's data has been replaced"
+        # Walking the model by name takes a twentieth of a step, so it waits until something moved.
+        members = self._members()
+        if (
+            len(members) == len(self.members)
+            and all(map(operator.is_, members, self.members))
+            and all(p.data_ptr() == at and p.requires_grad == on for _, p, at, on in self.expected)
+        ):
+            return None
         current = dict(model.named_parameters(remove_duplicate=False))
         for name, parameter, address, trains in self.expected:
             found = current.pop(name, None)
@@ -192,7 +205,7 @@ class _Binding:
 
     def settle(self) -> None:
         """Make the vector's gradient say what the model's gradients say."""
-        given = {name: p.grad for name, p in self.parameters.items() if p.grad is not None}
+        given = {name: g for name, p in self.parameters.items() if (g := p.grad) is not None}
         if self.flat.grad is None:
             views = {id(view) for view in self.views}
             for name, gradient in given.items():
@@ -200,7 +213,9 @@ class _Binding:
                     raise _replaced(name)
         elif not given and self.flat.grad is self.gradient:
             self.flat.grad = None
-        else:
+        elif self.flat.grad is not self.gradient or [*map(id, given.values())] != [
+            *map(id, self.views)
+        ]:
             self._attach()
 
     def release(self) -> None:
