@@ -366,9 +366,9 @@ def find(axis: Axis, path: str) -> Region | None:
     return region
 
 
-def locate(axis: Axis, key: Any, op: str) -> Region:
-    """Return the region of a path."""
-    region, path = Region(0, axis.size, axis), ""
+def locate(axis: Axis, key: Any, op: str, path: str = "") -> Region:
+    """Return the region of a path inside the axis, which itself lies at `path`."""
+    region = Region(0, axis.size, axis)
     for name in (key if type(key) is str else as_path(key, op)).split("."):
         region, path = step(region, name, op, path), join(path, name)
     return region

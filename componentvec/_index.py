@@ -58,10 +58,10 @@ def put(x: Named, index: Any, value: Any) -> None:
         whole = isinstance(index, slice) and index == slice(None)
         if not (whole or _keeps_names(index, data.ndim)):
             raise TypeError(f"{op}: this index has no names, so it takes a number or an array")
-        changes = resolve(everything(x._axis, value), op, complete=True)
+        changes = resolve(everything(x._axis, value, x._path), op, complete=True)
         value = apply(backend.copy(target), backend, changes, op, fresh=True)
     elif (leaf := as_leaf(value)) is None:
-        raise not_a_leaf(op, "data", value)
+        raise not_a_leaf(op, x._path or "data", value)
     else:
         value = leaf
-    store(data, backend, data, index, value, tuple(target.shape), "data")
+    store(data, backend, data, index, value, tuple(target.shape), x._path or "data")

@@ -10,6 +10,7 @@ import numpy as np
 from ._axis import Axis, locate
 from ._backends import NUMPY, Array, Backend, backend_of
 from ._dtypes import KINDS
+from ._names import join
 
 #: Names that the dot cannot give to a component. Plotting libraries probe for `values`.
 RESERVED = frozenset(
@@ -36,6 +37,7 @@ class Named:
     _buffer: Array
     _axis: Axis
     _backend: Backend = NUMPY
+    _path = ""  # from the vector that it was read from, for messages
     _within: tuple[Named, int] | None = None  # the root, and the offset in it
     #: The NumPy scalars that have been read, each as its buffer and its index.
     _scalars: Mapping[str, tuple[Array, int]] = {}
@@ -101,6 +103,7 @@ def component(x: Named, name: str) -> Any:
                 return value
         else:
             value = wrap(data[..., start:stop], node, backend, class_of(node))
+            value.__dict__["_path"] = join(x._path, name)
         if name not in RESERVED and name[0] != "_":
             x.__dict__[name] = value
         return value
@@ -109,7 +112,8 @@ def component(x: Named, name: str) -> Any:
     if isinstance(node, tuple):
         return backend.leaf(root._buffer, root._axis, offset + start, offset + stop, node, root)
     value = wrap(None, node, backend, class_of(node))
-    value.__dict__["_within"] = root, offset + start
+    state = value.__dict__
+    state["_within"], state["_path"] = (root, offset + start), join(x._path, name)
     return value
 
 
@@ -134,7 +138,9 @@ def child(x: Named, name: str) -> Any:
     item, data = axis._item, x._data
     assert item is not None
     rows = data.reshape((*data.shape[:-1], len(axis._names), item.size))
-    column = child(wrap(rows, item, backend), name)
+    items = wrap(rows, item, backend)
+    items.__dict__["_path"] = x._path
+    column = child(items, name)
     if backend.lasting_views and name not in RESERVED and name[0] != "_":
         x.__dict__[name] = column
     return column
@@ -145,7 +151,7 @@ def at_path(x: Named, path: str) -> Any:
     found: Any = x
     for name in path.split("."):
         if not (isinstance(found, Named) and has_name(found._axis, name)):
-            locate(x._axis, path, "read")  # raises, with the whole path
+            locate(x._axis, path, "read", x._path)  # raises, with the whole path
         found = child(found, name)
     return found
 

@@ -99,8 +99,9 @@ def unknown(name: str, known: Iterable[str], parent: str = "") -> str:
     # Bounded, because libraries probe for attributes and a group may have millions of names.
     names = list(islice(known, 1000))
     message = f"no component {join(parent, name)!r}"
-    if near := get_close_matches(name, names, n=1):
-        return f"{message}; did you mean {join(parent, near[0])!r}?"
+    folded = {other.casefold(): other for other in names}
+    if near := get_close_matches(name.casefold(), folded, n=1):
+        return f"{message}; did you mean {join(parent, folded[near[0]])!r}?"
     return f"{message}; {describe(parent)} has {listing(names) or 'none'}"
 
 

@@ -183,7 +183,7 @@ class ComponentVector(Assignable, Arithmetic, Shortcuts):
     def update(self, tree: Any = None, /, **named: Any) -> None:
         """Write just the paths given, in place. If one is refused, nothing is written."""
         changes = resolve(
-            everything(self._axis, partial_tree(tree, named)), "update", complete=False
+            everything(self._axis, partial_tree(tree, named), self._path), "update", complete=False
         )
         apply(self._data, self._backend, changes, "update", fresh=False)
 
@@ -233,7 +233,7 @@ class ComponentVector(Assignable, Arithmetic, Shortcuts):
         if name in RESERVED and name != "values":
             raise AttributeError(f"{name!r} cannot be assigned")
         if not name or not has_name(axis, name):
-            raise AttributeError(missing(axis, name))
+            raise AttributeError(missing(axis, name, self._path))
         if name[0] == "_" or name in RESERVED:
             raise AttributeError(f"the dot does not reach {name!r}; use x[{name!r}]")
 

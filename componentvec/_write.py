@@ -44,8 +44,8 @@ class Change(NamedTuple):
         return Change(path, region, value, picks)
 
 
-def everything(axis: Axis, value: Any) -> Change:
-    return Change("", Region(0, axis.size, axis), value)
+def everything(axis: Axis, value: Any, path: str = "") -> Change:
+    return Change(path, Region(0, axis.size, axis), value)
 
 
 def resolve(change: Change, op: str, *, complete: bool) -> list[Change]:
@@ -156,6 +156,6 @@ def apply(data: Array, backend: Backend, changes: list[Change], op: str, *, fres
 
 def assign(x: Named, key: str, value: Any) -> None:
     """Do ``x[key] = value`` for a path."""
-    change = everything(x._axis, None).at(key, value, "assignment")
+    change = everything(x._axis, None, x._path).at(key, value, "assignment")
     changes = resolve(change, "assignment", complete=True)
     apply(x._data, x._backend, changes, "assignment", fresh=False)

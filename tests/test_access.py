@@ -80,7 +80,7 @@ def test_lists(lib):
     assert [float(lib.host(ball.m)) for ball in balls[::-1]] == [14, 11]
     with pytest.raises(IndexError, match="2 items"):
         balls[2]
-    with pytest.raises(AttributeError, match="did you mean 'pos'"):
+    with pytest.raises(AttributeError, match="did you mean 'balls.pos'"):
         _ = balls.pso
     with pytest.raises(AttributeError, match="one layout"):
         _ = lib.vector(items=[{"a": 1}, {"a": [1, 2]}]).items.a
@@ -221,6 +221,19 @@ def test_more_refusals(mutable):
         with pytest.raises(TypeError, match=f"'layer.b' is numpy on cpu.*{mutable.name}"):
             x.update({"layer.b": np.ones(2)})
     mutable.check(x, np.arange(15))
+
+
+def test_a_group_knows_its_whole_path(mutable):
+    x = counting(mutable)
+    for attempt, error, path in [
+        (lambda: setattr(x.layer, "W", [1, 2]), ValueError, "'layer.W'"),
+        (lambda: setattr(x.balls[1], "m", "text"), TypeError, "'balls.1.m'"),
+        (lambda: x.layer.update(b=1j), TypeError, "'layer.b'"),
+        (lambda: x.layer.w, AttributeError, "'layer.w'; did you mean 'layer.W'"),
+        (lambda: x.balls[0]["poss"], KeyError, "'balls.0.poss'"),
+    ]:
+        with pytest.raises(error, match=path):
+            attempt()
 
 
 def test_repeated_writes_keep_their_checks():

@@ -56,6 +56,12 @@ def test_backward_is_one_pass_for_any_number_of_leaves(tensors, count, splits):
     assert x.data.grad.eq(1).all()
 
 
+def test_long_lists_inside_long_lists_and_empty_leaves(tensors):
+    x = leaf_vector(tensors, Axis(none=0, grid=[[{"e": 0, "m": ()}] * 300] * 300, k=()))
+    (x.grid[299][298].m + x.grid[0][0].m + x.none.sum() + x.grid[1][1].e.sum() + x.k).backward()
+    assert x.data.grad.nonzero().ravel().tolist() == [0, 89_998, 90_000]
+
+
 def test_views_follow_steps_grad_modes_and_new_storage(tensors):
     x = leaf_vector(tensors)
     with torch.no_grad():

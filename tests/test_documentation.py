@@ -88,3 +88,13 @@ def test_the_torchrun_example(python, loopback):
     options = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}".split()
     script = ROOT / "examples/distributed.py"
     assert "2 processes" in python(None, "-m", "torch.distributed.run", *options, script)
+
+
+def test_the_manual_lists_every_public_name_and_pointwise_function():
+    reference = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    assert not [name for name in cv.__all__ if f"`{name}" not in reference]
+    pytest.importorskip("torch")
+    from componentvec._backends.torch import POINTWISE
+
+    listed = (ROOT / "docs/pytorch.md").read_text(encoding="utf-8").rpartition(":\n")[2]
+    assert set(re.findall(r"`(\w+)`", listed)) == POINTWISE

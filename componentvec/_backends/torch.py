@@ -15,7 +15,7 @@ from torch.autograd import forward_ad
 from .._axis import Axis, Shape, Tracing
 from .._dtypes import KINDS
 from .base import Array, Backend, Device, Function
-from .torch_split import address, split_leaf
+from .torch_split import Split, address
 
 _DTYPES = {name: getattr(torch, name) for name in KINDS if hasattr(torch, name)}
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
@@ -197,7 +197,11 @@ class Torch(Backend):
     ) -> Array:
         tracked = data.requires_grad and torch.is_grad_enabled()
         if tracked and stop > start and not Tracing.active():
-            return split_leaf(data, axis, start, shape, vars(owner))
+            notes = owner.__dict__
+            split = notes.get("_split")
+            if split is None or not split.is_current(data):
+                split = notes["_split"] = Split(data, axis)
+            return split.leaf(start)
         return super().leaf(data, axis, start, stop, shape, owner)
 
     def split(self, data: Array, sizes: list[int]) -> Sequence[Array] | None:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._axis import Axis
 from .._backends import NUMPY, Array, Backend, backend_of
 from .._dtypes import KINDS, Kind
-from .._named import RESERVED, Named, check_buffer, wrap
+from .._named import RESERVED, Named, check_buffer, class_of, wrap
+from .._names import join
 from .._vector import ComponentVector
 
 # Names read ahead of the callback, at most. The rest are read when it asks for them.
@@ -31,6 +32,16 @@ def as_flat(flat: Any, axis: Axis, op: str) -> tuple[Array, Backend]:
     return flat, backend
 
 
+class _Group(NamedTuple):
+    owner: int  # the number of the group that holds it
+    name: str
+    path: str
+    span: slice | None  # None for the root
+    axis: Axis
+    cls: Any
+    scalars: list[tuple[str, int]]  # each with its position in the whole buffer
+
+
 class ReadAhead:
     """Wraps read-only NumPy buffers, with their groups and scalars already in place.
 
@@ -40,35 +51,38 @@ class ReadAhead:
 
     def __init__(self, axis: Axis) -> None:
         self.axis = axis
-        # The owner's number, the name, the span, the axis, the class, and each scalar's position.
-        self.groups: list[tuple[int, str, slice | None, Axis, Any, list[tuple[str, int]]]] = []
-        queue: deque[tuple[int, str, int, Axis]] = deque([(0, "", 0, axis)])
+        self.groups: list[_Group] = []
+        queue = deque([_Group(0, "", "", None, axis, axis._cls or ComponentVector, [])])
         budget = _READ_AHEAD
         while queue:
-            owner, name, offset, node = queue.popleft()
-            scalars: list[tuple[str, int]] = []
-            span = slice(offset, offset + node.size) if name else None
-            self.groups.append((owner, name, span, node, node._cls or ComponentVector, scalars))
-            if len(node._names) > budget:
+            group = queue.popleft()
+            self.groups.append(group)
+            if len(group.axis._names) > budget:
                 continue
-            budget -= len(node._names)
-            for name, (start, _, inner) in node._entries.items():
+            budget -= len(group.axis._names)
+            offset = 0 if group.span is None else group.span.start
+            for name, (start, stop, inner) in group.axis._entries.items():
                 if name in RESERVED or name[0] == "_":
                     continue
                 if inner == ():
-                    scalars.append((name, offset + start))
+                    group.scalars.append((name, offset + start))
                 elif isinstance(inner, Axis) and not inner._numbered:
-                    queue.append((len(self.groups) - 1, name, offset + start, inner))
+                    owner, span = len(self.groups) - 1, slice(offset + start, offset + stop)
+                    path = join(group.path, name)
+                    queue.append(_Group(owner, name, path, span, inner, class_of(inner), []))
+        self._plain = [tuple(group) for group in self.groups]  # these unpack faster
 
     def wrap(self, data: Array, caches: list[dict[str, Any]]) -> Any:
         """Return the vector, and append the cache of each group to `caches`."""
-        for owner, name, span, axis, cls, scalars in self.groups:
+        group: Any
+        for group in self._plain:
+            owner, name, path, span, axis, cls, scalars = group
             x = Named()
+            cache = x.__dict__
             if span is None:
                 root, x._buffer = x, data
             else:
-                caches[owner][name], x._buffer = x, data[span]
-            cache = x.__dict__
+                caches[owner][name], cache["_path"], x._buffer = x, path, data[span]
             x._axis, x.__class__ = axis, cls
             for name, position in scalars:
                 cache[name] = data[position]
@@ -97,7 +111,7 @@ class Workspace:
         self.scalars = [
             (cache, *scalar)
             for cache, group in zip(caches, reader.groups, strict=True)
-            for scalar in group[-1]
+            for scalar in group.scalars
         ]
         # Through a memoryview, zeroing a few values takes a third of the time of `fill`.
         self.bytes, self.zeros = self.output.view(np.uint8).data, bytes(self.output.nbytes)
