@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
+from scipy.optimize import BFGS, Bounds, LinearConstraint, NonlinearConstraint
 
 from .._backends import Array
 from .._tree import is_record
@@ -115,5 +115,5 @@ def _linear(given: Any, space: Space, op: str, order: int) -> Any:
     def jac(z: Array) -> Array:
         return space.jacobian(matrix, z)
 
-    second = hess if order > 1 else None
+    second = hess if order > 1 else BFGS()  # SciPy warns of any other that it does not use
     return NonlinearConstraint(value, given.lb, given.ub, jac, second, given.keep_feasible)

@@ -40,7 +40,7 @@ def differential_evolution(
     constraints always get a batch.
 
     >>> start = ComponentVector(k=1)
-    >>> res = differential_evolution(lambda p: (p.k - 2) ** 2, {"k": (0, 5)}, x0=start, rng=0)
+    >>> res = differential_evolution(lambda p: (p.k - 2) ** 2, {"k": (0, 5)}, x0=start)
     >>> print(res.x.k.round(4))
     2.0
     """

@@ -93,6 +93,7 @@ def _from_blocks(
 
     values, i, j = map(np.concatenate, zip(*found, strict=True))
     matrix = sparse.csc_array((values != 0 if pattern else values, (i, j)), (height, cols.size))
+    matrix.sum_duplicates()
     if not pattern and matrix.nnz < len(values):
         raise ValueError(f"{op}: the blocks overlap, so some entry is given twice")
     return matrix
