@@ -38,6 +38,7 @@ class Named:
     _axis: Axis
     _backend: Backend = NUMPY
     _path = ""  # from the vector that it was read from, for messages
+    _accumulates = False  # its leaves may be written through, as in `du.a += 1`, under autograd
     _within: tuple[Named, int] | None = None  # the root, and the offset in it
     #: The NumPy scalars that have been read, each as its buffer and its index.
     _scalars: Mapping[str, tuple[Array, int]] = {}

@@ -9,16 +9,17 @@ from __future__ import annotations
 import sys
 from importlib.machinery import ModuleSpec
 from typing import Any
+from weakref import WeakSet
 
 from ._backends import backend_of, get_backend
 
-_waiting: list[Any] = []
+_waiting: WeakSet[Any] = WeakSet()
 
 
 def register(cls: Any) -> None:
     """Make a container class a pytree whose one leaf is its buffer."""
     if "jax" not in sys.modules or sys.modules["jax"] is None:
-        _waiting.append(cls)
+        _waiting.add(cls)
         return
 
     def flatten(x: Any) -> tuple[tuple[Any], _Names]:

@@ -8,6 +8,7 @@ a descriptor that skips the exception. It holds only the name, and means what `_
 from __future__ import annotations
 
 import sys
+from abc import ABCMeta
 from typing import Any
 
 from ._axis import Tracing
@@ -16,7 +17,9 @@ from ._named import component
 _LIMIT = 1024 if sys.version_info < (3, 12) else 0
 
 
-class _Unlisted(type):
+class _Unlisted(ABCMeta):
+    """Keeps them out of `dir`. It is an `ABCMeta`, so that a vector class can also be an ABC."""
+
     def __dir__(cls) -> list[str]:
         shortcuts = vars(Shortcuts)
         return [name for name in super().__dir__() if name not in shortcuts or hasattr(cls, name)]

@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import sys
 import typing
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, dataclass_transform, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Final,
+    NamedTuple,
+    Self,
+    dataclass_transform,
+    overload,
+)
 
 from ._axis import Axis, group
 from ._list import ComponentList
@@ -15,9 +25,9 @@ from ._names import MAX_DEPTH, describe, join, nest, too_deep, unknown
 from ._tree import Declared, group_items, is_record, items_of
 from ._vector import ComponentVector
 
-_REQUIRED: Any = object()
+_REQUIRED: Final = dataclasses.MISSING
 _SCALARS = (float, int, complex, bool)
-_SEQUENCES = (list, Sequence, ComponentList)
+_SEQUENCES = (list, tuple, Sequence, ComponentList)
 
 
 class _Field:
@@ -53,7 +63,7 @@ class _Scope(NamedTuple):
 _RESOLVED = _Scope({}, {})
 
 
-@dataclass_transform(kw_only_default=True, eq_default=False)
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
 class Struct(ComponentVector):
     """A `ComponentVector` with declared fields.
 
@@ -84,7 +94,7 @@ class Struct(ComponentVector):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         frame = sys._getframe(1)
-        while frame.f_code.co_name == "__init_subclass__" and frame.f_back:
+        while frame.f_code.co_name in ("__init_subclass__", "__new__") and frame.f_back:
             frame = frame.f_back
         # Postponed annotations may name structs that are local to the function defining this one.
         local = {k: v for k, v in [*frame.f_locals.items(), *vars(cls).items()] if _is_struct(v)}
@@ -102,6 +112,9 @@ class Struct(ComponentVector):
             default = vars(cls).get(name, inherited.default if inherited else _REQUIRED)
             if isinstance(default, _Field):
                 continue
+            if isinstance(default, dataclasses.Field):  # packing copies, so one value serves all
+                factory = default.default_factory
+                default = default.default if factory is _REQUIRED else factory()
             if name in RESERVED or name.startswith("_"):
                 raise TypeError(f"{cls.__name__}: {name!r} is reserved, and cannot be a field")
             if hasattr(default, "__get__") or (not inherited and hasattr(super(cls, cls), name)):
@@ -128,9 +141,9 @@ def _is_struct(hint: Any) -> bool:
 
 def _item_hint(hint: Any) -> Any:
     """Return the item type of ``list[Item]``, if there is a struct somewhere inside it."""
-    if typing.get_origin(hint) not in _SEQUENCES:
+    item, *rest = typing.get_args(hint) or (None,)
+    if typing.get_origin(hint) not in _SEQUENCES or rest not in ([], [...]):
         return None
-    item = (*typing.get_args(hint), None)[0]
     return item if _is_struct(item) or _item_hint(item) else None
 
 

@@ -212,13 +212,15 @@ class ComponentVector(Assignable, Arithmetic, Shortcuts):
         if name in self._axis._entries and name not in RESERVED:
             remember(name)
             return component(self, name)
-        if name in RESERVED and name not in self._axis._entries and name != "values":
-            return object.__getattribute__(self, name)  # the property failed: show its error
+        if name not in self._axis._entries and hasattr(type(self), name):
+            return object.__getattribute__(self, name)  # a property failed: show its error
         self._check_dot(name)
         return child(self, name)
 
     def _assign(self, name: str, value: Any) -> None:
-        if name == "data" and name not in self._axis._entries:
+        if name not in self._axis._entries and isinstance(
+            getattr(type(self), name, None), property
+        ):
             object.__setattr__(self, name, value)
         else:
             super()._assign(name, value)

@@ -94,7 +94,7 @@ def test_the_manual_lists_every_public_name_and_pointwise_function():
     reference = (ROOT / "docs/api.md").read_text(encoding="utf-8")
     assert not [name for name in cv.__all__ if f"`{name}" not in reference]
     pytest.importorskip("torch")
-    from componentvec._backends.torch import POINTWISE
+    from componentvec._backends.torch_functions import POINTWISE
 
     listed = (ROOT / "docs/pytorch.md").read_text(encoding="utf-8").rpartition(":\n")[2]
     assert set(re.findall(r"`(\w+)`", listed)) == POINTWISE

@@ -214,6 +214,15 @@ def test_callbacks_run_where_the_start_is(working, method, dtype):
     assert sol.nfev < 400
 
 
+def test_autograd_follows_a_derivative_that_is_accumulated(tensors):
+    def fun(t, u, du):
+        du.g.v -= 50 * u.g.v
+        du.g.v += 49 * u.g.v
+
+    sol = cv.solve_ivp(fun, (0, 1), tensors.vector(g={"v": [1]}), "BDF", inplace=True, rtol=1e-6)
+    tensors.check(sol.u[-1], [np.exp(-1)], rtol=1e-4)
+
+
 def test_one_transfer_each_way_per_evaluation(stand_in):
     u0 = stand_in.vector(a=[1, 2], g={"b": 3})
     stand_in.module.transfers.clear()

@@ -260,7 +260,7 @@ def test_columns_and_masks():
     far = lambda x: ((x.data - 5) ** 2).sum()  # noqa: E731
     bounds = {"balls.1": (0, 4), "balls.m": (0, [2, 2, 3])}
     mask = cv.full(start.axis, False, {"balls.q": True})
-    for fixed in ("balls.q", mask, {"balls.q": True}):
+    for fixed in ("balls.q", mask, {"balls.q": True}, [False, True] * 3):
         found = cv.minimize(far, start, bounds=bounds, fixed=fixed, log="balls.m")
         np.testing.assert_allclose(found.x.data, [2, 1, 4, 1, 3, 1])
 

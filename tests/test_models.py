@@ -189,7 +189,7 @@ def test_whatever_ends_the_sharing_raises_until_bound_again(model, images, name)
     old = cvt.bind(model)
     optimizer = torch.optim.SGD([old.data], lr=1)
     BREAKS[name](model)
-    for attempt in (lambda: model(images), optimizer.step):
+    for attempt in (lambda: model(images), optimizer.step, lambda: cvt.grad(old)):
         with pytest.raises(RuntimeError, match=r"bind\(model\) again"):
             attempt()
     theta = cvt.bind(model)

@@ -1,6 +1,8 @@
 from __future__ import annotations
 
+import abc
 import copy
+import dataclasses
 import pickle
 from typing import TYPE_CHECKING, ClassVar
 
@@ -64,6 +66,30 @@ def test_postponed_annotations_find_local_classes():
         inner: Inner
 
     assert Outer(inner={}).inner.k == 4
+
+
+def test_properties_abstract_bases_and_dataclass_defaults():
+    class Circle(cv.Struct, abc.ABC):
+        radius: float = dataclasses.field(default=1)
+        dots: tuple[Lorenz, ...] = dataclasses.field(default_factory=lambda: ({"x": 0},))
+
+        @property
+        def width(self):
+            return 2 * self.radius
+
+        @width.setter
+        def width(self, value):
+            self.radius = value / 2
+
+        @property
+        def broken(self):
+            return self.raduis
+
+    circle = Circle()
+    circle.width = 6
+    assert (circle.radius, circle.dots[0].total()) == (3, 2)
+    with pytest.raises(AttributeError, match="'raduis'; did you mean 'radius'"):
+        _ = circle.broken
 
 
 def test_the_class_rides_on_the_axis(working):

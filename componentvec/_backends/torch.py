@@ -14,54 +14,12 @@ from torch.autograd import forward_ad
 
 from .._axis import Axis, Shape, Tracing
 from .._dtypes import KINDS
+from . import torch_functions
 from .base import Array, Backend, Device, Function
 from .torch_split import Split, address
 
 _DTYPES = {name: getattr(torch, name) for name in KINDS if hasattr(torch, name)}
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
-
-#: The functions that keep names, in `torch`, `torch.special`, `torch.nn.functional` and as methods.
-POINTWISE = frozenset(
-    """
-    abs absolute acos acosh add addcdiv addcmul angle arccos arccosh arcsin arcsinh arctan arctan2
-    arctanh asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_not bitwise_or
-    bitwise_right_shift bitwise_xor ceil celu clamp clamp_max clamp_min clip clone conj
-    conj_physical copysign cos cosh deg2rad detach digamma div divide elu empty_like eq erf erfc
-    erfinv exp exp2 expit expm1 fix float_power floor floor_divide fmax fmin fmod frac frexp
-    full_like gammaln ge gelu greater greater_equal gt hardtanh heaviside hypot i0 imag isfinite
-    isinf isnan isneginf isposinf ldexp le leaky_relu lerp less less_equal lgamma log log10 log1p
-    log2 logsigmoid logaddexp logaddexp2 logical_and logical_not logical_or logical_xor logit lt
-    maximum minimum mish mul multiply nan_to_num ne neg negative nextafter not_equal ones_like
-    positive pow rad2deg rand_like randint_like randn_like real reciprocal relu relu6 remainder
-    round rsqrt rsub selu sgn sigmoid sign signbit silu sin sinc sinh softplus softsign sqrt square
-    sub subtract tan tanh true_divide trunc xlogy zeros_like
-    """.split()
-)
-_OPERATORS = "add sub mul div truediv floordiv mod pow and or xor lshift rshift".split()
-
-_ROLES = dict.fromkeys([*POINTWISE, *(f"{name}_" for name in POINTWISE), "copy_"], "pointwise")
-_ROLES |= {f"__{form}{name}__": "pointwise" for name in _OPERATORS for form in ("", "r", "i")}
-_ROLES |= {f"__{name}__": "pointwise" for name in ("eq", "ne", "lt", "le", "gt", "ge")}
-_ROLES |= dict.fromkeys(["dot", "vdot", "inner", "dist", "equal", "allclose", "isclose"], "paired")
-_ROLES |= dict.fromkeys(["mse_loss", "l1_loss", "cosine_similarity", "min", "max"], "paired")
-_ROLES |= {"stack": "stack", "where": "where", "matmul": "matmul", "__matmul__": "matmul"}
-_ROLES |= {"outer": "outer", "solve": "solve", "inv": "inv"}
-
-# By identity, because the compiler cannot read a function's name.
-_HOMES = (
-    torch,
-    torch.special,
-    torch.linalg,
-    torch.nn.functional,
-    torch.Tensor,
-    torch._C.TensorBase,
-)
-_FUNCTIONS = {
-    getattr(home, name): name
-    for home in _HOMES
-    for name in _ROLES
-    if callable(getattr(home, name, None))
-}
 
 
 class Torch(Backend):
@@ -196,7 +154,7 @@ class Torch(Backend):
         self, data: Array, axis: Axis, start: int, stop: int, shape: Shape, owner: Any
     ) -> Array:
         tracked = data.requires_grad and torch.is_grad_enabled()
-        if tracked and stop > start and not Tracing.active():
+        if tracked and stop > start and not (Tracing.active() or owner._accumulates):
             notes = owner.__dict__
             split = notes.get("_split")
             if split is None or not split.is_current(data):
@@ -228,10 +186,10 @@ class Torch(Backend):
         return a < b + _extent(second) and b < a + _extent(first)
 
     def role(self, function: Any) -> str:
-        return _ROLES.get(self.name_of(function), "other")
+        return torch_functions.ROLES.get(self.name_of(function), "other")
 
     def name_of(self, function: Any) -> str:
-        return _FUNCTIONS.get(function, "torch")
+        return torch_functions.NAMES.get(function, "torch")
 
     def differentiate(self, function: Function, x: Array) -> tuple[Array, Array]:
         nested = _is_traced(x)

@@ -102,6 +102,8 @@ def read_mask(chosen: Any, axis: Axis, op: str) -> Array:
     mask = np.zeros(axis.size, bool)
     if chosen is None or isinstance(chosen, bool):
         return mask | bool(chosen)
+    if isinstance(chosen, list | tuple) and chosen and all(_dtype(v) == "bool" for v in chosen):
+        chosen = np.array(chosen)
     if is_record(chosen) or (backend_of(chosen) is not None and _dtype(chosen) == "bool"):
         _check_booleans(chosen, op)
         return _side(chosen, 0, axis, op) != 0

@@ -156,6 +156,7 @@ class _InPlaceRhs:
         output = backend.zeros_like(data)
         u = wrap(read_only(data) if backend is NUMPY else backend.copy(data), self.axis, backend)
         du = wrap(output, self.axis, backend)
+        vars(du)["_accumulates"] = True
         self._check_result(self.fun(t, u, du, *args), du)
         return output
 

@@ -204,7 +204,10 @@ class _Binding:
             parameter.grad = view
 
     def settle(self) -> None:
-        """Make the vector's gradient say what the model's gradients say."""
+        """Check the sharing, and make the vector's gradient say what the model's gradients say."""
+        model = self.model()
+        if model is not None and (problem := self.problem(model, frozen=True)):
+            raise RuntimeError(f"{problem}; {_AGAIN}")
         given = {name: g for name, p in self.parameters.items() if (g := p.grad) is not None}
         if self.flat.grad is None:
             views = {id(view) for view in self.views}
@@ -257,10 +260,7 @@ def _before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> No
             if flat not in _buffers:
                 continue
             binding = _buffers[flat]()
-            model = None if binding is None else binding.model()
-            if model is not None:
-                if problem := binding.problem(model, frozen=True):
-                    raise RuntimeError(f"{problem}; {_AGAIN}")
+            if binding is not None:
                 binding.settle()
             elif flat.grad is None:
                 raise RuntimeError(f"this optimizer's vector is no longer bound; {_AGAIN}")
