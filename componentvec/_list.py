@@ -79,7 +79,7 @@ class ComponentList(Assignable, Generic[_Item]):
         if name[:1] in ("_", ""):
             raise AttributeError(f"'ComponentList' object has no attribute {name!r}")
         if not has_name(self._axis, name):
-            raise AttributeError(missing(self._axis, name, self._path))
+            raise AttributeError(missing(self._axis, name, self._path), name=name)
 
     def __dir__(self) -> list[str]:
         columns = () if self._axis._item is None else self._axis._item._names

@@ -235,7 +235,8 @@ class ComponentVector(Assignable, Arithmetic, Shortcuts):
         if name in RESERVED and name != "values":
             raise AttributeError(f"{name!r} cannot be assigned")
         if not name or not has_name(axis, name):
-            raise AttributeError(missing(axis, name, self._path))
+            # With `name` set and `obj` not, Python adds no second suggestion of its own.
+            raise AttributeError(missing(axis, name, self._path), name=name)
         if name[0] == "_" or name in RESERVED:
             raise AttributeError(f"the dot does not reach {name!r}; use x[{name!r}]")
 

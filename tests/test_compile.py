@@ -8,7 +8,8 @@ from componentvec import Axis, ComponentVector
 torch = pytest.importorskip("torch")
 from torch._dynamo.testing import CompileCounterWithBackend  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # PyTorch's, about itself
+# PyTorch's warnings about itself
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Guards may run")
 
 
 class Point(cv.Struct):
