@@ -1,5 +1,6 @@
 """Right-hand sides, whole solves and fits, beside hand-indexed NumPy and SciPy."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -78,8 +79,8 @@ def rates(t: float, u: Any, du: Any, p: Any) -> None:
     du.lynx = u.lynx * (p.lynx.fed * u.hare - p.lynx.death)
 
 
-def field_by_hand(t: float, y: np.ndarray) -> np.ndarray:
-    u, v, dy = y[:500_000], y[500_000:], np.empty(1_000_000)
+def field_by_hand(t: float, y: np.ndarray, new: Any = np.empty) -> np.ndarray:
+    u, v, dy = y[:500_000], y[500_000:], new(1_000_000)
     reaction = u * u * v - 3 * u
     dy[:500_000] = 1 - u + reaction
     dy[500_000:] = -reaction
@@ -122,6 +123,9 @@ def run() -> None:
     ]:
         g = cv.flat_rhs(fun, start.axis, inplace=fun is not scalars_returning)
         _calls(work, g, "hand-indexed NumPy", hand, start, target, parameters)
+    zeroing = partial(field_by_hand, new=np.zeros)
+    g = cv.flat_rhs(field, FIELD.axis, inplace=True)
+    _calls("the same", g, "by hand, into `np.zeros`", zeroing, FIELD)
     if numba:
         for work, fun, hand, start, parameters in [
             ("Numba, five scalars", scalars, scalars_by_hand, SCALARS, None),

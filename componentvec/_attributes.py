@@ -28,9 +28,9 @@ _ACCEPTED = {
 
 
 class Assignable(Named):
-    """Once a name has been through `assign`, the usual values go straight to NumPy."""
+    """The usual values go straight to NumPy. The rest, and every refusal, go through `assign`."""
 
-    #: For each such leaf: a view, an index into it, and what it accepts.
+    #: For each leaf assigned so far: a view, an index into it, and what it accepts.
     _sinks: Mapping[str, tuple[Array, Any, frozenset[type], frozenset[Any]]] = {}
 
     def _check_dot(self, name: str) -> None:
@@ -52,19 +52,19 @@ class Assignable(Named):
         self._check_dot(name)
         data = self._buffer
         accepted = _ACCEPTED.get(data.dtype) if type(data) is _ndarray else None
-        if accepted is None:
+        if accepted is None or name in self._sinks:
             assign(self, name, value)
         elif isinstance(view := child(self, name), Named):
             if not _fill_group(view, value):
                 assign(self, name, value)
         else:
-            assign(self, name, value)
             sink: tuple[Any, ...]
             if type(view) is _ndarray:
                 sink = view, ..., *accepted
             else:
                 sink = data, self._axis._entries[name][0], accepted[0], frozenset()
             self.__dict__.setdefault("_sinks", {})[name] = sink
+            self.__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
         raise AttributeError(f"cannot delete {name!r}: the layout is fixed")
