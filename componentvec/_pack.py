@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -59,6 +60,9 @@ def pack_into(
     leaves: Leaves, out: Array, backend: Backend, op: str, *, move: bool, cast: bool
 ) -> None:
     """Copy the leaves into an existing buffer, or refuse before any of it has changed."""
+    with suppress(OverflowError):  # the long way round says which number it was
+        if leaves.values and out.ndim == 1 and backend.join_into(out, leaves.values, leaves.shapes):
+            return
     values, _ = _measure(leaves, op, tuple(out.shape[:-1]))
     parts, shapes = _parts(leaves, values, place_of(out, backend), op, move=move, cast=cast)
     for part in (None, *parts):

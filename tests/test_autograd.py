@@ -45,6 +45,15 @@ def test_gradients_through_packing_views_reshapes_and_cat(tensors):
         torch.testing.assert_close(found, expected)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # PyTorch's own use of TorchScript
+def test_a_tangent_follows_a_leaf_into_out(tensors):
+    forward, ones = torch.autograd.forward_ad, tensors.array([1, 1])
+    out = tensors.vector(a=[0, 0], b=[0, 0])
+    with forward.dual_level():
+        cv.pack({"a": forward.make_dual(ones, 3 * ones), "b": ones}, out=out)
+        tensors.check(forward.unpack_dual(out.data).tangent, [3, 3, 0, 0])
+
+
 @pytest.mark.parametrize(("count", "splits"), [(100, 1), (300, 2)])
 def test_backward_is_one_pass_for_any_number_of_leaves(tensors, count, splits):
     x = leaf_vector(tensors, Axis(k=(), items=[{"W": (1, 2), "s": ()}] * count))

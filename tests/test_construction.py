@@ -187,6 +187,25 @@ def test_a_refusal_names_the_path_and_leaves_out_alone(mutable, group, error, me
     mutable.check(out, np.zeros(8))
 
 
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize("scalar", ["number", "array"])
+def test_out_takes_leaves_by_name_whatever_its_strides(mutable, step, scalar):
+    whole = mutable.array(np.zeros(5 * step))
+    out = ComponentVector(whole[::step], Axis(W=(2, 2), none=0, k=()))
+    k = 5 if scalar == "number" else mutable.array(5)
+    cv.pack({"k": k, "none": mutable.array([]), "W": mutable.array([[1, 2], [3, 4]])}, out=out)
+    expected = np.zeros(5 * step)
+    expected[::step] = [1, 2, 3, 4, 5]
+    mutable.check(whole, expected)
+
+
+def test_out_is_left_alone_when_a_late_number_overflows():
+    out = ComponentVector(a=[1, 2], b=3)
+    with pytest.raises((OverflowError, ValueError), match="'b'"):
+        cv.pack({"a": np.zeros(2), "b": 10**400}, out=out)
+    assert out.data.tolist() == [1, 2, 3]
+
+
 def test_out_is_filled_in_place_even_from_its_own_views(mutable):
     x = mutable.vector(a=[1, 2], b=[3, 4])
     data = x.data

@@ -152,6 +152,10 @@ class Backend(ABC):
         """
         return None
 
+    def join_into(self, out: Array, values: Sequence[Any], shapes: list[Shape]) -> bool:
+        """Like `join`, into a buffer with no batch. If it returns False, it wrote nothing."""
+        return False
+
     def concatenate(
         self, parts: list[Array], shapes: list[Shape], batch: Shape, dtype: str, device: Device
     ) -> Array:

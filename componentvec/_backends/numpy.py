@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -92,6 +93,22 @@ class NumPy(Backend):
             except TypeError:  # one of them is not contiguous
                 pass
         return np.concatenate(values, axis=None, dtype=name)
+
+    def join_into(self, out: Array, values: Sequence[Any], shapes: list[Shape]) -> bool:
+        types, dtype = set(map(type, values)), out.dtype
+        if types != _ARRAYS:
+            if types - _REALS - _ARRAYS or NUMPY_NAMES.get(dtype) not in _INEXACT:
+                return False
+            values = [v if type(v) is np.ndarray else np.array(v, dtype) for v in values]
+        if (
+            not out.flags.writeable
+            or {value.dtype for value in values} != {dtype}
+            or [value.shape for value in values] != shapes
+            or any(map(np.may_share_memory, values, repeat(out)))
+        ):
+            return False
+        np.concatenate(values, axis=None, out=out)
+        return True
 
     def snapshot(self, array: Array) -> Array:
         copy = array.copy()

@@ -103,6 +103,23 @@ class Torch(Backend):
     def join(
         self, values: Sequence[Any], shapes: list[Shape] | None, size: int, dtype: str | None
     ) -> Array | None:
+        flat = self._flattened(values, shapes, dtype)
+        return None if flat is None else torch.cat(flat)
+
+    def join_into(self, out: Array, values: Sequence[Any], shapes: list[Shape]) -> bool:
+        flat = self._flattened([out, *values], [out.shape, *shapes], None)
+        if flat is None or any(_is_traced(part) or _has_tangent(part) for part in flat):
+            return False
+        parts, start, size = flat[1:], out.data_ptr(), out.nbytes
+        if any(-part.nbytes < part.data_ptr() - start < size for part in parts):
+            return False
+        torch.cat(parts, out=out)
+        return True
+
+    def _flattened(
+        self, values: Sequence[Any], shapes: list[Shape] | None, dtype: str | None
+    ) -> list[Array] | None:
+        """Return flat views, if the values are contiguous tensors of one kind and these shapes."""
         if not {type(value) for value in values} <= self.array_types:
             return None
         kinds = {(value.dtype, value.device, value.layout) for value in values}
@@ -113,7 +130,7 @@ class Torch(Backend):
             return None
         if not all(value.is_contiguous() for value in values):
             return None
-        return torch.cat([value if value.ndim == 1 else value.flatten() for value in values])
+        return [value if value.ndim == 1 else value.flatten() for value in values]
 
     def concatenate(
         self, parts: list[Array], shapes: list[Shape], batch: Shape, dtype: str, device: Device
@@ -245,6 +262,10 @@ def _is_traced(array: Array) -> bool:
     if torch.compiler.is_compiling() or (array.requires_grad and torch.is_grad_enabled()):
         return True
     return address(array) is None
+
+
+def _has_tangent(array: Array) -> bool:
+    return forward_ad.unpack_dual(array).tangent is not None
 
 
 def _is_parameter(data: Array) -> bool:
