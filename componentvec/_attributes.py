@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ._axis import Axis, leaf_shapes
 from ._backends import NUMPY, Array
 from ._dtypes import KINDS, NUMBERS, NUMPY_NAMES, Kind
 from ._named import Named, child
-from ._tree import gather
+from ._tree import match
 from ._write import assign
 
 _ndarray = np.ndarray
@@ -73,12 +72,9 @@ class Assignable(Named):
 def _fill_group(group: Named, value: Any) -> bool:
     """Store what a subsystem returns in bulk, if it has exactly the group's names and shapes."""
     axis, data = group._axis, group._buffer
-    values: list[Any] = []
-    whole: dict[int, Axis] = {}
     try:
-        gather(value, axis, values, whole, "", ())
-        shapes = [axis._shape] if whole.get(0) == axis else None if whole else leaf_shapes(axis)
-        flat = NUMPY.join(values, shapes, axis.size, NUMPY_NAMES[data.dtype]) if shapes else None
+        leaves = match(value, axis, "")
+        flat = NUMPY.join(leaves.values, leaves.shapes, axis.size, NUMPY_NAMES[data.dtype])
         if flat is not None:
             data[...] = flat
     except (KeyError, TypeError, ValueError, OverflowError):

@@ -27,9 +27,8 @@ class CompiledRhs:
     def __call__(self, t: Any, flat: Any, *args: Any) -> Array:
         if type(flat) is not _ndarray or flat.shape != self.axis._shape:
             return self._convert_and_call(t, flat, args)
-        output = np.zeros(
-            len(flat), flat.dtype
-        )  # Numba is slower to return an array than to take one
+        # Numba is slower to return an array than to take one.
+        output = np.zeros(len(flat), flat.dtype)
         signature, wrapper = self.last
         if not args and len(signature) == 1 and signature[0] is flat.dtype:
             wrapper(t, flat, output)

@@ -104,9 +104,7 @@ class _Rhs:
         if type(flat) is _ndarray and flat.shape == axis._shape:
             place = _FLOATING.get(flat.dtype)
             if place is not None:
-                flat = flat.copy()
-                flat.setflags(False)
-                fun, u = self.fun, self.reader.wrap(flat, [])
+                fun, u = self.fun, self.reader.wrap(NUMPY.snapshot(flat), [])
                 result = fun(t, u, *args) if args else fun(t, u)
                 if type(result) is dict:
                     return pack_on_host(result, axis, place, op)

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import operator
 import weakref
+from collections.abc import Collection
 from functools import partial
 from typing import Any
 
@@ -163,11 +164,8 @@ class _Binding:
         if self.flat.data_ptr() != self.address:
             return "the vector's data has been replaced"
         # Walking the model by name takes a twentieth of a step, so it waits until something moved.
-        members = self._members()
-        if (
-            len(members) == len(self.members)
-            and all(map(operator.is_, members, self.members))
-            and all(p.data_ptr() == at and p.requires_grad == on for _, p, at, on in self.expected)
+        if _identical(self._members(), self.members) and all(
+            p.data_ptr() == at and p.requires_grad == on for _, p, at, on in self.expected
         ):
             return None
         current = dict(model.named_parameters(remove_duplicate=False))
@@ -216,9 +214,7 @@ class _Binding:
                     raise _replaced(name)
         elif not given and self.flat.grad is self.gradient:
             self.flat.grad = None
-        elif self.flat.grad is not self.gradient or [*map(id, given.values())] != [
-            *map(id, self.views)
-        ]:
+        elif self.flat.grad is not self.gradient or not _identical(given.values(), self.views):
             self._attach()
 
     def release(self) -> None:
@@ -233,6 +229,10 @@ class _Binding:
                 parameter.grad = None if cleared else parameter.grad.clone()
         self.flat.grad = None
         _buffers[self.flat] = lambda: None
+
+
+def _identical(first: Collection[Any], second: Collection[Any]) -> bool:
+    return len(first) == len(second) and all(map(operator.is_, first, second))
 
 
 def _replaced(name: str) -> RuntimeError:
