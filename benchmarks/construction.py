@@ -8,7 +8,18 @@ from typing import Any
 import componentvec as cv
 from componentvec import ComponentVector
 
-from .measure import Effort, heading, optional, race, ratio, resident_peak, row, spell, traced_peak
+from .measure import (
+    Effort,
+    finished,
+    heading,
+    optional,
+    race,
+    ratio,
+    resident_peak,
+    row,
+    spell,
+    traced_peak,
+)
 
 PLACES = [(name, "cpu") for name in ("numpy", "torch", "jax")]
 PLACES += [(name, "cuda") for name in ("cupy", "torch", "jax")]
@@ -62,7 +73,7 @@ def _measure(backend: str, device: str, size: int, count: int) -> dict[str, floa
     )
     if backend == "jax":
         del works["into `out`"]
-    works = {way: _finished(work, backend, device) for way, work in works.items()}
+    works = {way: finished(work, backend, device) for way, work in works.items()}
     times = dict(zip(works, race(*works.values(), rounds=7), strict=True))
 
     cells = dict.fromkeys(WAYS, "")
@@ -72,16 +83,6 @@ def _measure(backend: str, device: str, size: int, count: int) -> dict[str, floa
         cells[way] = f"{spell(times[way])}, {ratio(times[way], times['by hand']):.2g}×{memory}"
     row(f"{size:,}", f"{count:,}", *cells.values())
     return {way: statistics.median(seconds) for way, seconds in times.items()}
-
-
-def _finished(work: Callable[[], Any], backend: str, device: str) -> Callable[[], Any]:
-    library = sys.modules[backend]
-    if backend == "jax":
-        return lambda: work().block_until_ready()
-    if device == "cpu":
-        return work
-    wait = library.cuda.synchronize if backend == "torch" else library.cuda.Device().synchronize
-    return lambda: (work(), wait())
 
 
 def _peak(work: Callable[[], Any], backend: str, device: str, size: int) -> int | None:

@@ -2,6 +2,7 @@
 
 import re
 import statistics
+import sys
 import timeit
 import tracemalloc
 from collections.abc import Callable
@@ -23,6 +24,17 @@ def optional(name: str) -> Any:
     except ImportError:
         print(f"({name} is not installed, so its rows are left out)")
         return None
+
+
+def finished(work: Callable[[], Any], backend: str, device: str) -> Callable[[], Any]:
+    """Make the work wait for its device, so that all of it is timed."""
+    library = sys.modules[backend]
+    if backend == "jax":
+        return lambda: work().block_until_ready()
+    if device == "cpu":
+        return work
+    wait = library.cuda.synchronize if backend == "torch" else library.cuda.Device().synchronize
+    return lambda: (work(), wait())
 
 
 def race(*works: Work, names: dict[str, Any] | None = None, rounds: int = 41) -> list[list[float]]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import componentvec as cv
 
-from .measure import Effort, compare, optional, resident_peak, start_comparisons
+from .measure import Effort, compare, finished, optional, resident_peak, start_comparisons
 
 torch = optional("torch")
 
@@ -26,10 +26,6 @@ def run() -> None:
 def _network(layers: int, width: int = 64) -> Any:
     nn = torch.nn
     return nn.Sequential(*[m for _ in range(layers) for m in (nn.Linear(width, width), nn.Tanh())])
-
-
-def _finished(work: Callable[[], object], device: str) -> Callable[[], object]:
-    return work if device == "cpu" else lambda: (work(), torch.cuda.synchronize())
 
 
 def _passes(device: str) -> None:
@@ -56,9 +52,9 @@ def _passes(device: str) -> None:
         ours, theirs, grad = prepare(wrapped), prepare(separate), torch.autograd.grad
         compare(
             work,
-            _finished(lambda: grad(ours(cv.ComponentVector(data, axis)), data), device),
+            finished(lambda: grad(ours(cv.ComponentVector(data, axis)), data), "torch", device),
             "separate tensors",
-            _finished(lambda: grad(theirs(pairs), tensors), device),
+            finished(lambda: grad(theirs(pairs), tensors), "torch", device),
             target,
         )
 
@@ -88,7 +84,7 @@ def _steps(device: str) -> None:
             net(x).square().sum().backward()
             optimizer.step()
 
-        return _finished(work, device)
+        return finished(work, "torch", device)
 
     # Gradients fade over 100 layers, and denormal numbers would slow either side at random.
     torch.set_flush_denormal(True)
@@ -101,9 +97,9 @@ def _steps(device: str) -> None:
     theta, grad = cvt.from_module(model), torch.autograd.grad
     compare(
         "forward and backward by `call`",
-        _finished(lambda: grad(cvt.call(model, theta, x).sum(), theta.data), device),
+        finished(lambda: grad(cvt.call(model, theta, x).sum(), theta.data), "torch", device),
         "the model itself",
-        _finished(lambda: grad(model(x).sum(), [*model.parameters()]), device),
+        finished(lambda: grad(model(x).sum(), [*model.parameters()]), "torch", device),
     )
     torch.set_flush_denormal(False)
 
