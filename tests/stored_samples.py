@@ -1,0 +1,101 @@
+"""What the pickles in data/c707419 were made from, and the functions and classes that they name.
+
+They were written by running this module in a checkout of commit c707419, from this folder:
+``python -c "import stored_samples; stored_samples.write('data/c707419')"``. Never write them again.
+"""
+
+import pickle
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import componentvec as cv
+from componentvec import Axis, ComponentVector
+
+AXIS = Axis(k=(), g={"v": 2})
+TIMES = np.linspace(0, 2, 9)
+
+
+class Point(cv.Struct):
+    x: float
+    y: float = 2
+
+
+class Scene(cv.Struct):
+    centre: Point
+    others: list[Point]
+
+
+def decay(t, u):
+    return {"g": {"v": -u.g.v}, "k": 0 * u.k + 1}
+
+
+def decay_in_place(t, u, du):
+    du.k = 1
+    du.g.v[:] = -u.g.v
+
+
+def summary(x):
+    """The order of its keys depends on its input, so the order of the first call matters."""
+    parts = {"total": x.g.v.sum(), "k": x.k}
+    return parts if x.k > 0 else dict(reversed(parts.items()))
+
+
+def residual(p):
+    return p.height * np.exp(-p.rate * TIMES) + p.floor - 3 * np.exp(-2 * TIMES) - 0.01 * TIMES
+
+
+def loss(p):
+    return np.sum(residual(p) ** 2)
+
+
+def solution(**place):
+    start = cv.pack({"k": 0, "g": {"v": [1, 2]}}, **place)
+    return cv.solve_ivp(decay, (0, 1), start, dense_output=True, rtol=1e-6)
+
+
+def used_function():
+    g = cv.flat_function(summary, AXIS)
+    g([1.0, 2, 3])
+    return g
+
+
+def bound_model():
+    import torch
+
+    import componentvec.torch as cvt
+
+    model = torch.nn.Linear(2, 1)
+    theta = cvt.bind(model)
+    theta.update(weight=[[1, 2]], bias=3)
+    return model
+
+
+def compiled_rhs():
+    import numba
+
+    return cv.flat_rhs(numba.njit(decay_in_place), AXIS, inplace=True)
+
+
+START = ComponentVector(height=1, rate=1, floor=0)
+SAMPLES = {
+    "solution": solution,
+    "solution-torch": partial(solution, backend="torch"),
+    "solution-jax": partial(solution, backend="jax", dtype="float32"),
+    "fit": partial(cv.least_squares, residual, START, fixed="floor", log="rate"),
+    "minimum": partial(cv.minimize, loss, START, method="L-BFGS-B", fixed="floor", log="rate"),
+    "function": used_function,
+    "rhs": partial(cv.flat_rhs, decay, AXIS),
+    "rhs-in-place": partial(cv.flat_rhs, decay_in_place, AXIS, inplace=True),
+    "rhs-numba": compiled_rhs,
+    "struct": partial(Scene, centre={"x": 1}, others=[Point(x=3, y=4)]),
+    "model-torch": bound_model,
+    "public-names": lambda: {name: getattr(cv, name) for name in cv.__all__},
+    "public-names-torch": lambda: {name: getattr(cv.torch, name) for name in cv.torch.__all__},
+}
+
+
+def write(folder):
+    for name, make in SAMPLES.items():
+        Path(folder, f"{name}.pickle").write_bytes(pickle.dumps(make()))
