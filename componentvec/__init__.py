@@ -3,14 +3,17 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from . import _linalg  # noqa: F401 (it registers itself)
-from ._axis import Axis
+from . import _legacy  # noqa: F401 (it makes older pickles load)
+from ._axis.layout import Axis
 from ._backends import is_available
-from ._create import full, getaxis, getdata, pack, replace, zeros, zeros_like
-from ._list import ComponentList
-from ._matrix import ComponentMatrix
-from ._struct import Struct
-from ._vector import ComponentVector
+from ._matrix import linalg as _linalg  # noqa: F401 (it registers itself)
+from ._matrix.matrix import ComponentMatrix
+from ._speedups import accelerated
+from ._vector import accelerate as _accelerate  # noqa: F401 (it connects the accelerator)
+from ._vector.constructors import full, getaxis, getdata, pack, replace, zeros, zeros_like
+from ._vector.lists import ComponentList
+from ._vector.struct import Struct
+from ._vector.vector import ComponentVector
 
 __version__ = "0.1.0"
 
@@ -20,6 +23,7 @@ __all__ = [
     "ComponentMatrix",
     "ComponentVector",
     "Struct",
+    "accelerated",
     "differential_evolution",
     "flat_function",
     "flat_rhs",
@@ -42,11 +46,11 @@ __all__ = [
 ]
 
 if _TYPE_CHECKING:
+    from ._display.frames import to_frame
+    from ._display.plots import plot
     from ._files import load, save
-    from ._frame import to_frame
-    from ._plot import plot
+    from ._solvers.callbacks.flat import flat_function, flat_rhs
     from ._solvers.evolution import differential_evolution
-    from ._solvers.flat import flat_function, flat_rhs
     from ._solvers.ivp import solve_ivp
     from ._solvers.least_squares import least_squares
     from ._solvers.minimize import minimize
@@ -56,20 +60,29 @@ else:
     _MODULES = {
         "load": "._files",
         "save": "._files",
-        "to_frame": "._frame",
-        "plot": "._plot",
+        "to_frame": "._display.frames",
+        "plot": "._display.plots",
         "differential_evolution": "._solvers.evolution",
-        "flat_function": "._solvers.flat",
-        "flat_rhs": "._solvers.flat",
+        "flat_function": "._solvers.callbacks.flat",
+        "flat_rhs": "._solvers.callbacks.flat",
         "solve_ivp": "._solvers.ivp",
         "least_squares": "._solvers.least_squares",
         "minimize": "._solvers.minimize",
         "root": "._solvers.root",
     }
+    # Pickles name the classes of results here. They are not for making or importing.
+    _STORED = {
+        "Fit": "._solvers.search.results",
+        "InverseHessian": "._solvers.search.results",
+        "Result": "._solvers.search.results",
+        "Solution": "._solvers.solution",
+    }
 
     def __getattr__(name: str) -> object:
         if name == "torch":
             return _import_module(".torch", __name__)
+        if name in _STORED:
+            return getattr(_import_module(_STORED[name], __name__), name)
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         globals()[name] = getattr(_import_module(_MODULES[name], __name__), name)

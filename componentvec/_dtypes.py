@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from enum import IntEnum
 from typing import Any
 
@@ -32,6 +33,23 @@ NUMPY_NAMES: dict[Any, str] = {np.dtype(code): np.dtype(code).name for code in _
 #: The types that count as numbers. They carry a kind, but no place and no precision.
 NUMBERS: dict[type, Kind] = {np.dtype(code).type: kind for code, kind in _CODES.items()}
 NUMBERS |= {bool: Kind.BOOL, int: Kind.INTEGER, float: Kind.FLOAT, complex: Kind.COMPLEX}
+
+_INTEGER_RANGES = {
+    name: (int(np.iinfo(name).min), int(np.iinfo(name).max))
+    for name, kind in KINDS.items()
+    if kind == Kind.INTEGER
+}
+# The largest finite value, and the smallest that rounds to infinity.
+_FLOAT_RANGES = {
+    name: (float(2**top - 2 ** (top - digits)), 2**top - 2 ** (top - digits - 1))
+    for names, top, digits in [
+        ("float16", 16, 11),
+        ("bfloat16", 128, 8),
+        ("float32 complex64", 128, 24),
+        ("float64 complex128", 1024, 53),
+    ]
+    for name in names.split()
+}
 
 
 def number_kind(value: object) -> Kind | None:
@@ -80,3 +98,24 @@ def holds_exactly(integers: Any, name: str) -> bool:
     # A larger value fits if what is left after its trailing zero bits does.
     sizes = np.abs(np.atleast_1d(integers)).astype(f"u{integers.itemsize}")
     return int((sizes // np.maximum(sizes & (~sizes + 1), 1)).max()) <= digits
+
+
+def within_range(number: Any, name: str) -> Any:
+    """Return a number fit to store in a dtype, or None if it would wrap around or overflow."""
+    value = number.item() if isinstance(number, np.generic) else number
+    if KINDS[name] == Kind.INTEGER:
+        low, high = _INTEGER_RANGES[name]
+        return number if low <= value <= high else None
+    if isinstance(value, complex | np.complexfloating):
+        real, imaginary = within_range(value.real, name), within_range(value.imag, name)
+        if real is None or imaginary is None:
+            return None
+        return complex(real, imaginary) if isinstance(value, complex) else number
+    if name not in _FLOAT_RANGES and not isinstance(value, int):
+        return number
+    largest, overflow = _FLOAT_RANGES.get(name, _FLOAT_RANGES["float64"])
+    size = abs(value)
+    if not largest < size < math.inf:
+        return number
+    # Just past the largest value, a number rounds down to it. PyTorch would refuse that one.
+    return math.copysign(largest, value) if size < overflow else None

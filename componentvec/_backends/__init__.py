@@ -10,6 +10,7 @@ import numpy as np
 
 from .._dtypes import NUMBERS
 from .._extras import require
+from .._public import public
 from .base import Array, Backend, Device
 from .numpy import BACKEND as NUMPY
 
@@ -63,6 +64,7 @@ def backend_of(value: object) -> Backend | None:
     return None
 
 
+@public
 def is_available(backend: str, device: Any = None) -> bool:
     """Tell whether a back end, and optionally one of its devices, can be used here.
 

@@ -5,19 +5,23 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from .._axis.layout import Axis
+from .._axis.regions import Region, Shape
 from .._dtypes import NUMPY_NAMES
-
-if TYPE_CHECKING:
-    from .._axis import Axis, Region, Shape
 
 Array: TypeAlias = Any
 #: "cpu", "cuda:0" and so on. None is a wish for the default, or an array that may go anywhere.
 Device: TypeAlias = str | None
-Function: TypeAlias = Callable[[Array], Array]
+ArrayMap: TypeAlias = Callable[[Array], Array]
+
+
+class Reader(Protocol):
+    def leaf(self, data: Array, start: int, stop: int, shape: Shape) -> Array:
+        """Return the view of one leaf of a buffer."""
 
 
 class Backend(ABC):
@@ -33,8 +37,6 @@ class Backend(ABC):
     array_types: frozenset[type] = frozenset()
     #: Arrays can be written in place.
     mutable = True
-    #: A view, once made, is always as good as a new one, so it may be cached.
-    lasting_views = True
     #: The library whose functions act on these arrays without changing their type.
     functions = "numpy"
     #: `differentiate` and `jacobian` work.
@@ -106,7 +108,7 @@ class Backend(ABC):
     def move(self, array: Array, device: Device) -> Array:
         return array
 
-    def lend(self, array: Array, from_dlpack: Function) -> Array:
+    def lend(self, array: Array, from_dlpack: ArrayMap) -> Array:
         """Hand GPU memory to another library, with the array's own device current."""
         return self.call(array, from_dlpack, array)
 
@@ -142,18 +144,17 @@ class Backend(ABC):
     def zeros_like(self, array: Array) -> Array:
         return self.call(array, self.xp.zeros_like, array)
 
-    def join(
-        self, values: Sequence[Any], shapes: list[Shape] | None, size: int, dtype: str | None
+    def pack_alike(
+        self, values: Sequence[Any], shapes: list[Shape], dtype: str | None
     ) -> Array | None:
-        """Pack `size` values in bulk if that needs no decision: one place, one dtype, and exactly
-        these shapes, if any are given.
+        """Pack in bulk if that needs no decision: one place, one dtype, and exactly these shapes.
 
         Otherwise return None, and the caller goes through the values one by one.
         """
         return None
 
-    def join_into(self, out: Array, values: Sequence[Any], shapes: list[Shape]) -> bool:
-        """Like `join`, into a buffer with no batch. If it returns False, it wrote nothing."""
+    def pack_alike_into(self, out: Array, values: Sequence[Any], shapes: list[Shape]) -> bool:
+        """Like `pack_alike`, into a buffer with no batch. If it returns False, it wrote nothing."""
         return False
 
     def concatenate(
@@ -175,9 +176,12 @@ class Backend(ABC):
     def copy(self, array: Array) -> Array:
         return self.call(array, array.copy)
 
-    def duplicate(self, array: Array) -> Array:
-        """Return a copy that shares nothing with `array`, not even autodiff history."""
-        return self.copy(array)
+    def duplicate(self, array: Array, memo: dict[int, Any]) -> Array:
+        """Copy for `deepcopy`, so that whatever else holds `array` gets the same copy."""
+        if id(array) not in memo:
+            memo[id(array)] = self.copy(array)
+            memo.setdefault(id(memo), []).append(array)  # its id must not be used again
+        return memo[id(array)]
 
     def compact(self, array: Array) -> Array:
         """Return an array that can be pickled without the rest of its base."""
@@ -189,14 +193,13 @@ class Backend(ABC):
 
     # Reading and writing
 
-    def leaf(
-        self, data: Array, axis: Axis, start: int, stop: int, shape: Shape, owner: Any
-    ) -> Array:
-        """Return one leaf's view. A back end may keep notes in ``vars(owner)``."""
-        if data.ndim == 1:
-            if not shape:
-                return data[start]
-            return data[start:stop] if len(shape) == 1 else data[start:stop].reshape(shape)
+    def reader(self, axis: Axis) -> Reader:
+        """Return what cuts the leaves out of one buffer with this axis."""
+        return self
+
+    def leaf(self, data: Array, start: int, stop: int, shape: Shape) -> Array:
+        if data.ndim == 1 and not shape:
+            return data[start]
         return data[..., start:stop].reshape((*data.shape[:-1], *shape))
 
     def split(self, data: Array, sizes: list[int]) -> Sequence[Array] | None:
@@ -229,11 +232,11 @@ class Backend(ABC):
     def name_of(self, function: Any) -> str:
         return str(function.__name__)
 
-    def differentiate(self, function: Function, x: Array) -> tuple[Array, Array]:
+    def differentiate(self, function: ArrayMap, x: Array) -> tuple[Array, Array]:
         """Return a scalar function's value and gradient. Calls may nest."""
         raise NotImplementedError
 
-    def jacobian(self, function: Function, x: Array) -> Array | None:
+    def jacobian(self, function: ArrayMap, x: Array) -> Array | None:
         """Return a 1-D function's Jacobian, or None if no derivative reaches `x`."""
         raise NotImplementedError
 

@@ -8,16 +8,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cupy
 import numpy as np
 
+from .._axis.regions import Shape
 from .._dtypes import NUMPY_NAMES
 from .base import Array, Backend, Device, split_device
-
-if TYPE_CHECKING:
-    from .._axis import Shape
 
 
 class CuPy(Backend):
@@ -79,13 +77,13 @@ class CuPy(Backend):
         with self._on(device):
             return cupy.zeros(shape, self.dtype(dtype))
 
-    def join(
-        self, values: Sequence[Any], shapes: list[Shape] | None, size: int, dtype: str | None
+    def pack_alike(
+        self, values: Sequence[Any], shapes: list[Shape], dtype: str | None
     ) -> Array | None:
         if set(map(type, values)) != self.array_types:
             return None
         found = [value.shape for value in values]
-        if shapes not in (None, found):
+        if shapes != found:
             return None
         kinds = {(value.dtype, value.device.id) for value in values}
         name = NUMPY_NAMES.get(values[0].dtype)

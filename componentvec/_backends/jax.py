@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .base import Array, Backend, Device, Function, split_device
-
-if TYPE_CHECKING:
-    from .._axis import Axis, Region, Shape
+from .._axis.layout import Axis
+from .._axis.regions import Region, Shape
+from .base import Array, ArrayMap, Backend, Device, Reader, split_device
 
 # Compile time grows faster than the number of operands: 4,000 of them take 20 seconds.
 _OPERANDS = 256
@@ -22,8 +21,6 @@ class Jax(Backend):
     name = "jax"
     xp = jnp
     mutable = False
-    # A slice is a copy, and under `jit` it is a tracer that must not outlive the trace.
-    lasting_views = False
     functions = "jax"
     autodiff = True
 
@@ -77,15 +74,8 @@ class Jax(Backend):
             shapes = [part.shape[-1:] for part in parts]
         return self.move(_concatenate(parts, tuple(shapes), batch, self.dtype(dtype)), device)
 
-    def leaf(
-        self, data: Array, axis: Axis, start: int, stop: int, shape: Shape, owner: Any
-    ) -> Array:
-        if getattr(data, "shape", ())[-1:] != (axis.size,):
-            raise ValueError(
-                f"read: the axis has {axis.size} values, but a JAX transformation has replaced "
-                f"the data with {getattr(data, 'shape', data)!r}"
-            )
-        return data[..., start:stop].reshape((*data.shape[:-1], *shape))
+    def reader(self, axis: Axis) -> Reader:
+        return _CheckingReader(axis.size)
 
     def check_write(self, data: Array, value: Any) -> str | None:
         return "JAX arrays are immutable; use x = replace(x, {path: value})"
@@ -96,10 +86,10 @@ class Jax(Backend):
         where = region.positions().ravel() if region.columns else slice(region.start, region.stop)
         return data.at[..., where].set(value.reshape(*batch, math.prod(region.shape)))
 
-    def differentiate(self, function: Function, x: Array) -> tuple[Array, Array]:
+    def differentiate(self, function: ArrayMap, x: Array) -> tuple[Array, Array]:
         return jax.value_and_grad(function)(x)
 
-    def jacobian(self, function: Function, x: Array) -> Array | None:
+    def jacobian(self, function: ArrayMap, x: Array) -> Array | None:
         # Reverse mode is the one that custom derivatives, such as an ODE adjoint, support.
         y, pull_back = jax.vjp(function, x)
         if len(y) > max(8 * len(x), 64):
@@ -108,6 +98,21 @@ class Jax(Backend):
             except TypeError:
                 pass
         return jax.vmap(pull_back)(jnp.eye(len(y), dtype=y.dtype))[0]
+
+
+class _CheckingReader:
+    """A transformation may put anything where the buffer was, so each read looks first."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def leaf(self, data: Array, start: int, stop: int, shape: Shape) -> Array:
+        if getattr(data, "shape", ())[-1:] != (self.size,):
+            raise ValueError(
+                f"read: the axis has {self.size} values, but a JAX transformation has replaced "
+                f"the data with {getattr(data, 'shape', data)!r}"
+            )
+        return data[..., start:stop].reshape((*data.shape[:-1], *shape))
 
 
 def _flatten_all(parts: list[Array], shapes: tuple[Shape, ...], batch: Shape, dtype: Any) -> Array:

@@ -3,25 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import repeat
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .._dtypes import KINDS, NUMBERS, NUMPY_NAMES, Kind
+from .. import _speedups
+from .._axis.regions import Shape
+from .._dtypes import KINDS, Kind
 from .base import Array, Backend, Device, split_device
-
-if TYPE_CHECKING:
-    from .._axis import Shape
-
-_ARRAYS = frozenset([np.ndarray])
-_REALS = frozenset(cls for cls, kind in NUMBERS.items() if Kind.BOOL < kind <= Kind.FLOAT)
-_INEXACT: dict[str | None, Any] = {
-    name: dtype for dtype, name in NUMPY_NAMES.items() if KINDS[name] >= Kind.FLOAT
-}
-_INEXACT[None] = _INEXACT["float64"]
-# From this many bytes on, NumPy asks for huge pages, and its own allocation is the faster.
-_HUGE_PAGES = 2**22
 
 _ROLES: dict[Any, str] = {np.stack: "stack", np.where: "where", np.clip: "pointwise"}
 _ROLES |= dict.fromkeys([np.zeros_like, np.ones_like, np.empty_like, np.full_like], "pointwise")
@@ -33,7 +22,7 @@ _ROLES |= {np.linalg.solve: "solve", np.linalg.inv: "inv"}
 class NumPy(Backend):
     name = "numpy"
     xp = np
-    array_types = _ARRAYS
+    array_types = frozenset([np.ndarray])
 
     def dtype_of(self, array: Array) -> str:
         # A mask would be lost, and a matrix cannot have one dimension.
@@ -64,51 +53,13 @@ class NumPy(Backend):
     def zeros_like(self, array: Array) -> Array:
         return np.zeros(array.shape, array.dtype)  # `np.zeros_like` writes every page
 
-    def join(
-        self, values: Sequence[Any], shapes: list[Shape] | None, size: int, dtype: str | None
+    def pack_alike(
+        self, values: Sequence[Any], shapes: list[Shape], dtype: str | None
     ) -> Array | None:
-        if _REALS.issuperset(map(type, values)):
-            if (shapes and any(shapes)) or dtype not in _INEXACT:
-                return None
-            return np.array(values, _INEXACT[dtype])
-        types = set(map(type, values))
-        mixed = types != _ARRAYS
-        if mixed and types - _REALS != _ARRAYS:
-            return None
+        return _speedups.attempt("pack", values, shapes, dtype)
 
-        arrays = [value for value in values if type(value) is np.ndarray] if mixed else values
-        dtypes = {array.dtype for array in arrays}
-        name = NUMPY_NAMES.get(dtypes.pop())
-        if dtypes or name is None or dtype not in (None, name):
-            return None
-        if mixed:
-            fits = shapes is None or [getattr(value, "shape", ()) for value in values] == shapes
-            if not fits or name not in _INEXACT:
-                return None
-        elif shapes is not None and [value.shape for value in values] != shapes:
-            return None
-        elif 0 < size * values[0].itemsize < _HUGE_PAGES:
-            try:  # On small arrays, this takes a third of the time that `concatenate` does.
-                return np.frombuffer(bytearray().join(values), name)
-            except TypeError:  # one of them is not contiguous
-                pass
-        return np.concatenate(values, axis=None, dtype=name)
-
-    def join_into(self, out: Array, values: Sequence[Any], shapes: list[Shape]) -> bool:
-        types, dtype = set(map(type, values)), out.dtype
-        if types != _ARRAYS:
-            if types - _REALS - _ARRAYS or NUMPY_NAMES.get(dtype) not in _INEXACT:
-                return False
-            values = [v if type(v) is np.ndarray else np.array(v, dtype) for v in values]
-        if (
-            not out.flags.writeable
-            or {value.dtype for value in values} != {dtype}
-            or [value.shape for value in values] != shapes
-            or any(map(np.may_share_memory, values, repeat(out)))
-        ):
-            return False
-        np.concatenate(values, axis=None, out=out)
-        return True
+    def pack_alike_into(self, out: Array, values: Sequence[Any], shapes: list[Shape]) -> bool:
+        return _speedups.attempt("pack_into", out, values, shapes) is not None
 
     def snapshot(self, array: Array) -> Array:
         copy = array.copy()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import warnings
 from collections.abc import Sequence
@@ -12,11 +13,12 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from .._axis import Axis, Shape, Tracing
+from .._axis.layout import Axis, Tracing
+from .._axis.regions import Shape
 from .._dtypes import KINDS
 from . import torch_functions
-from .base import Array, Backend, Device, Function
-from .torch_split import Split, address
+from .base import Array, ArrayMap, Backend, Device, Reader
+from .torch_split import SplittingReader, address
 
 _DTYPES = {name: getattr(torch, name) for name in KINDS if hasattr(torch, name)}
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
@@ -26,8 +28,6 @@ class Torch(Backend):
     name = "torch"
     xp = torch
     array_types = frozenset([torch.Tensor, torch.nn.Parameter])
-    # A view remembers the grad mode and the version that it was made under.
-    lasting_views = False
     functions = "torch"
     autodiff = True
     safetensors = "torch"
@@ -73,7 +73,7 @@ class Torch(Backend):
     def move(self, array: Array, device: Device) -> Array:
         return array if device is None else array.to(device)
 
-    def lend(self, array: Array, from_dlpack: Function) -> Array:
+    def lend(self, array: Array, from_dlpack: ArrayMap) -> Array:
         with torch.cuda.device(array.device):  # PyTorch exports from the current device only
             return from_dlpack(array)
 
@@ -100,13 +100,13 @@ class Torch(Backend):
     def zeros(self, shape: Shape, dtype: str, device: Device) -> Array:
         return torch.zeros(shape, dtype=self.dtype(dtype), device=device)
 
-    def join(
-        self, values: Sequence[Any], shapes: list[Shape] | None, size: int, dtype: str | None
+    def pack_alike(
+        self, values: Sequence[Any], shapes: list[Shape], dtype: str | None
     ) -> Array | None:
         flat = self._flattened(values, shapes, dtype)
         return None if flat is None else torch.cat(flat)
 
-    def join_into(self, out: Array, values: Sequence[Any], shapes: list[Shape]) -> bool:
+    def pack_alike_into(self, out: Array, values: Sequence[Any], shapes: list[Shape]) -> bool:
         flat = self._flattened([out, *values], [out.shape, *shapes], None)
         if flat is None or any(_is_traced(part) or _has_tangent(part) for part in flat):
             return False
@@ -117,7 +117,7 @@ class Torch(Backend):
         return True
 
     def _flattened(
-        self, values: Sequence[Any], shapes: list[Shape] | None, dtype: str | None
+        self, values: Sequence[Any], shapes: list[Shape], dtype: str | None
     ) -> list[Array] | None:
         """Return flat views, if the values are contiguous tensors of one kind and these shapes."""
         if not {type(value) for value in values} <= self.array_types:
@@ -126,7 +126,7 @@ class Torch(Backend):
         name = self.dtype_of(values[0])
         if len(kinds) > 1 or name not in KINDS or dtype not in (None, name):
             return None
-        if shapes is not None and [value.shape for value in values] != shapes:
+        if [value.shape for value in values] != shapes:
             return None
         if not all(value.is_contiguous() for value in values):
             return None
@@ -160,24 +160,19 @@ class Torch(Backend):
     def copy(self, array: Array) -> Array:
         return array.clone(memory_format=torch.contiguous_format)
 
-    def duplicate(self, array: Array) -> Array:
-        return self.copy(array.detach()).requires_grad_(array.requires_grad)
+    def duplicate(self, array: Array, memo: dict[int, Any]) -> Array:
+        # PyTorch's own deep copy refuses a tensor with history, and copies all of a view's base.
+        if id(array) in memo or isinstance(array, torch.nn.Parameter) or _stands_alone(array):
+            return copy.deepcopy(array, memo)
+        super().duplicate(array, memo)
+        memo[id(array)] = memo[id(array)].detach().requires_grad_(array.requires_grad)
+        return memo[id(array)]
 
     def compact(self, array: Array) -> Array:
-        whole = array.is_leaf and array.untyped_storage().nbytes() == array.nbytes
-        return array if whole else self.duplicate(array)
+        return array if _stands_alone(array) else self.duplicate(array, {})
 
-    def leaf(
-        self, data: Array, axis: Axis, start: int, stop: int, shape: Shape, owner: Any
-    ) -> Array:
-        tracked = data.requires_grad and torch.is_grad_enabled()
-        if tracked and stop > start and not (Tracing.active() or owner._accumulates):
-            notes = owner.__dict__
-            split = notes.get("_split")
-            if split is None or not split.is_current(data):
-                split = notes["_split"] = Split(data, axis)
-            return split.leaf(start)
-        return super().leaf(data, axis, start, stop, shape, owner)
+    def reader(self, axis: Axis) -> Reader:
+        return SplittingReader(axis, self)
 
     def split(self, data: Array, sizes: list[int]) -> Sequence[Array] | None:
         return data.split_with_sizes(sizes, -1) if data.requires_grad else None
@@ -208,7 +203,7 @@ class Torch(Backend):
     def name_of(self, function: Any) -> str:
         return torch_functions.NAMES.get(function, "torch")
 
-    def differentiate(self, function: Function, x: Array) -> tuple[Array, Array]:
+    def differentiate(self, function: ArrayMap, x: Array) -> tuple[Array, Array]:
         nested = _is_traced(x)
         with torch.enable_grad():
             x = x if nested else x.detach().requires_grad_()
@@ -218,7 +213,7 @@ class Torch(Backend):
                 (gradient,) = torch.autograd.grad(value, x, create_graph=nested, allow_unused=True)
         return value, gradient
 
-    def jacobian(self, function: Function, x: Array) -> Array | None:
+    def jacobian(self, function: ArrayMap, x: Array) -> Array | None:
         with torch.enable_grad():
             x = x.detach().requires_grad_()
             y = function(x)
@@ -245,7 +240,7 @@ def _load_forward_mode() -> None:
         forward_ad.make_dual(torch.zeros(()), torch.zeros(()))
 
 
-def _forward_jacobian(function: Function, x: Array) -> Array:
+def _forward_jacobian(function: ArrayMap, x: Array) -> Array:
     _load_forward_mode()
     columns = []
     with forward_ad.dual_level():
@@ -266,6 +261,11 @@ def _is_traced(array: Array) -> bool:
 
 def _has_tangent(array: Array) -> bool:
     return forward_ad.unpack_dual(array).tangent is not None
+
+
+def _stands_alone(array: Array) -> bool:
+    """Tell whether a tensor has no history, and is all of its storage."""
+    return bool(array.is_leaf and array.untyped_storage().nbytes() == array.nbytes)
 
 
 def _is_parameter(data: Array) -> bool:

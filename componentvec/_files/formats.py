@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from .._axis import Shape
+from .._axis.regions import Shape
 from .._backends import Array, Backend
 from .._extras import require
 

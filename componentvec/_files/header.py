@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 from typing import Any, NamedTuple
 
-from .._axis import Axis, Shape, group
+from .._axis.layout import Axis, group
+from .._axis.paths import MAX_DEPTH, as_path, is_integer
+from .._axis.regions import Shape
 from .._dtypes import KINDS
-from .._names import MAX_DEPTH, as_path, is_integer
 
 VERSION = 1
 

@@ -7,18 +7,21 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .._axis import Axis, Shape, leaves
+from .._axis.layout import Axis
+from .._axis.paths import unknown
+from .._axis.regions import Shape, leaves
 from .._backends import NUMPY, get_backend
-from .._create import check_axis
 from .._dtypes import KINDS
-from .._named import wrap
-from .._names import unknown
-from .._place import Place, admit, choose
-from .._vector import ComponentVector
+from .._packing.places import Place, admit, choose
+from .._public import public
+from .._vector.constructors import check_axis
+from .._vector.vector import ComponentVector
+from .._views.container import wrap
 from .formats import Stored, format_of
 from .header import Header, decode
 
 
+@public
 def load(
     path: str | os.PathLike[str],
     axis: Axis | None = None,

@@ -10,13 +10,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from .._axis import leaves
-from .._create import check_vector
-from .._vector import ComponentVector
+from .._axis.regions import leaves
+from .._public import public
+from .._vector.constructors import check_vector
+from .._vector.vector import ComponentVector
 from .formats import NPZ, SAFETENSORS, format_of
 from .header import Header, encode
 
 
+@public
 def save(path: str | os.PathLike[str], x: ComponentVector) -> None:
     """Write a vector to an ``.npz`` or ``.safetensors`` file, each leaf under its path.
 

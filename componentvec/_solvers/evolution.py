@@ -9,19 +9,21 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import optimize
 
-from .._vector import ComponentVector
-from .bounds import read_mask, refuse_first
-from .constraints import carry_constraints
-from .function import Function
-from .progress import bar
-from .report import name_callback, name_result, spread, wants_result
-from .results import Result
-from .space import Space
+from .._public import public
+from .._vector.vector import ComponentVector
+from .callbacks.progress import bar
+from .search.bounds import read_mask, refuse_first
+from .search.constraints import carry_constraints
+from .search.function import UserFunction
+from .search.report import name_callback, name_result, spread, wants_result
+from .search.results import Result
+from .search.space import Space
 
 _V = TypeVar("_V", bound=ComponentVector)
 _OP = "differential_evolution"
 
 
+@public
 def differential_evolution(
     func: Callable[..., Any],
     bounds: Any,
@@ -63,7 +65,7 @@ def differential_evolution(
         if progress:
             shown = bar(_OP, total=options.get("maxiter", 1000), unit=" generations")
             callback = _counting(callback, stack.enter_context(shown))
-        function = Function(func, space, _OP, tuple(args), batched=batched)
+        function = UserFunction(func, space, _OP, tuple(args), batched=batched)
         try:
             found = optimize.differential_evolution(
                 function, space.bounds, x0=_strictly_inside(space), callback=callback, **options

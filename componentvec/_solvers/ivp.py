@@ -9,18 +9,20 @@ import numpy as np
 from scipy import integrate
 
 from .._backends import NUMPY, Array
-from .._named import wrap
-from .._vector import ComponentVector
-from .bridge import Bridge, differences, is_coarse, to_host
-from .flat import right_hand_side
-from .jacobians import dense, read_matrix
-from .progress import timing
-from .results import Solution
+from .._public import public
+from .._vector.vector import ComponentVector
+from .._views.container import wrap
+from .callbacks.bridge import Bridge, differences, is_coarse, to_host
+from .callbacks.flat import right_hand_side
+from .callbacks.jacobians import dense, read_matrix
+from .callbacks.progress import timing
+from .solution import Solution
 
 _V = TypeVar("_V", bound=ComponentVector)
 _OP = "solve_ivp"
 
 
+@public
 def solve_ivp(
     fun: Callable[..., Any],
     t_span: Any,
@@ -81,7 +83,8 @@ def solve_ivp(
     solution["u_events"] = found.y_events and [
         bridge.vector(np.reshape(y, (len(y), size))) for y in found.y_events
     ]
-    object.__setattr__(solution, "_name", bridge.vector)  # an attribute, and not one of the fields
+    backend, device, dtype = bridge.place
+    object.__setattr__(solution, "_place", (bridge.axis, backend.name, device, dtype))
     return solution
 
 

@@ -10,14 +10,15 @@ import numpy as np
 from scipy import optimize, sparse
 
 from .._backends import Array
-from .._vector import ComponentVector
-from .bridge import is_coarse
-from .function import Function
-from .jacobians import dense, read_matrix
-from .progress import counting
-from .report import name_callback, name_result, spread
-from .results import Fit
-from .space import Space
+from .._public import public
+from .._vector.vector import ComponentVector
+from .callbacks.bridge import is_coarse
+from .callbacks.jacobians import dense, read_matrix
+from .callbacks.progress import counting
+from .search.function import UserFunction
+from .search.report import name_callback, name_result, spread
+from .search.results import Fit
+from .search.space import Space
 
 _V = TypeVar("_V", bound=ComponentVector)
 _OP = "least_squares"
@@ -26,6 +27,7 @@ _OP = "least_squares"
 _COVARIANCE_LIMIT = 4000
 
 
+@public
 def least_squares(
     fun: Callable[..., Any],
     x0: _V,
@@ -52,7 +54,7 @@ def least_squares(
     """
     space = Space(x0, _OP, bounds, fixed, log, pairs=False)
     with counting(fun, progress, _OP) as fun:
-        residual = Function(fun, space, _OP, tuple(args), kwargs, jac)
+        residual = UserFunction(fun, space, _OP, tuple(args), kwargs, jac)
         residual.probe()
         pattern = options.pop("jac_sparsity", None)
         if pattern is not None:
@@ -91,7 +93,7 @@ def least_squares(
     return fit
 
 
-def _carry_options(options: dict[str, Any], space: Space, residual: Function) -> None:
+def _carry_options(options: dict[str, Any], space: Space, residual: UserFunction) -> None:
     if "callback" in options:
         options["callback"] = name_callback(options["callback"], space, residual.rows)
     if "diff_step" in options:

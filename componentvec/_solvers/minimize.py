@@ -9,14 +9,15 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import optimize
 
-from .._vector import ComponentVector
-from .bridge import is_coarse
-from .constraints import carry_constraints
-from .objective import Objective
-from .progress import counting
-from .report import name_callback, name_result
-from .results import Result
-from .space import Space
+from .._public import public
+from .._vector.vector import ComponentVector
+from .callbacks.bridge import is_coarse
+from .callbacks.progress import counting
+from .search.constraints import carry_constraints
+from .search.objective import Objective
+from .search.report import name_callback, name_result
+from .search.results import Result
+from .search.space import Space
 
 _V = TypeVar("_V", bound=ComponentVector)
 _OP = "minimize"
@@ -26,6 +27,7 @@ _NEEDS_HESS = ("dogleg", "trust-exact")
 _NEEDS_HESSP = ("newton-cg", "trust-ncg", "trust-krylov")
 
 
+@public
 def minimize(
     fun: Callable[..., Any],
     x0: _V,

@@ -8,21 +8,23 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import optimize
 
+from .._axis.compare import difference
 from .._backends import Array
-from .._compare import difference
-from .._vector import ComponentVector
-from .bridge import is_coarse, to_host
-from .function import Function
-from .jacobians import dense
-from .progress import counting
-from .report import name_result, spread
-from .results import Result
-from .space import Space
+from .._public import public
+from .._vector.vector import ComponentVector
+from .callbacks.bridge import is_coarse, to_host
+from .callbacks.jacobians import dense
+from .callbacks.progress import counting
+from .search.function import UserFunction
+from .search.report import name_result, spread
+from .search.results import Result
+from .search.space import Space
 
 _V = TypeVar("_V", bound=ComponentVector)
 _OP = "root"
 
 
+@public
 def root(
     fun: Callable[..., Any],
     x0: _V,
@@ -53,7 +55,7 @@ def root(
         options["diag"] = space.per_value(options["diag"], 1, "diag")
 
     with counting(fun, progress, _OP) as fun:
-        residual = Function(fun, space, _OP, args, jac=jac)
+        residual = UserFunction(fun, space, _OP, args, jac=jac)
         residual.probe()
         some_fixed = len(space.free) < space.axis.size
         _check_equations(residual, space, some_fixed, name)
@@ -101,7 +103,7 @@ def root(
     return result
 
 
-def _check_equations(residual: Function, space: Space, some_fixed: bool, method: str) -> None:
+def _check_equations(residual: UserFunction, space: Space, some_fixed: bool, method: str) -> None:
     """Insist on an equation for each value, and if some are fixed, on knowing whose it is."""
     size, rows = space.axis.size, residual.rows
     assert residual.size is not None

@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._axis import leaves
+from .._axis.paths import join_path, unknown
+from .._axis.regions import leaves
 from .._backends import get_backend
-from .._create import check_vector, pack
-from .._named import Named, children
-from .._names import join, unknown
-from .._vector import ComponentVector
+from .._public import public
+from .._vector.constructors import check_vector, pack
+from .._vector.vector import ComponentVector
+from .._views.container import Container
 
 
 def trainable(model: nn.Module, op: str) -> dict[str, nn.Parameter]:
@@ -43,6 +44,7 @@ def check_tensor_vector(theta: Any, op: str) -> None:
         )
 
 
+@public
 def from_module(model: nn.Module) -> ComponentVector:
     """Return a copy of the trainable parameters, as a leaf that requires grad.
 
@@ -57,6 +59,7 @@ def from_module(model: nn.Module) -> ComponentVector:
     return theta
 
 
+@public
 def call(model: nn.Module, theta: ComponentVector, /, *args: Any, **kwargs: Any) -> Any:
     """Run the model with `theta` for its parameters. The result is differentiable in `theta`."""
     check_tensor_vector(theta, "call")
@@ -64,6 +67,7 @@ def call(model: nn.Module, theta: ComponentVector, /, *args: Any, **kwargs: Any)
     return torch.func.functional_call(model, dict(_views(theta, "")), args, kwargs)
 
 
+@public
 def to_module(theta: ComponentVector, model: nn.Module) -> None:
     """Write `theta` into the model's parameters, which keep their dtype and device."""
     check_vector(theta, "to_module")
@@ -77,12 +81,12 @@ def to_module(theta: ComponentVector, model: nn.Module) -> None:
             parameters[path].copy_(view)
 
 
-def _views(x: Named, parent: str) -> Iterator[tuple[str, torch.Tensor]]:
-    for name, value in children(x):
-        if isinstance(value, Named):
-            yield from _views(value, join(parent, name))
+def _views(x: Container, parent: str) -> Iterator[tuple[str, torch.Tensor]]:
+    for name, value in x._children():
+        if isinstance(value, Container):
+            yield from _views(value, join_path(parent, name))
         else:
-            yield join(parent, name), value
+            yield join_path(parent, name), value
 
 
 def _match(theta: ComponentVector, model: nn.Module, op: str) -> dict[str, nn.Parameter]:

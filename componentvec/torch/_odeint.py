@@ -9,18 +9,20 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from .._axis import Axis, leaf_shapes
+from .._axis.layout import Axis, leaf_shapes
 from .._extras import require
-from .._named import wrap
-from .._place import place_of
-from .._solvers.outputs import flatten_like
-from .._vector import ComponentVector
+from .._packing.places import place_of
+from .._public import public
+from .._solvers.callbacks.outputs import flatten_like
+from .._vector.vector import ComponentVector
+from .._views.container import wrap
 from ._module import check_tensor_vector
 
 _V = TypeVar("_V", bound=ComponentVector)
 _OP = "odeint"
 
 
+@public
 def odeint(
     fun: Callable[..., Any],
     u0: _V,

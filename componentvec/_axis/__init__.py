@@ -1,0 +1,1 @@
+"""Layouts: names, paths and where they lie. Nothing here touches a buffer."""

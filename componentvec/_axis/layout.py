@@ -1,0 +1,375 @@
+"""The axis: an immutable tree that maps names to spans of a flat buffer."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, KeysView, Mapping
+from typing import TYPE_CHECKING, Any, NoReturn, final
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from .._dtypes import dtype_name
+from .._public import public
+from .paths import (
+    MAX_DEPTH,
+    Branch,
+    Items,
+    as_path,
+    describe,
+    is_integer,
+    join_path,
+    nest,
+    too_deep,
+)
+from .records import record_dtype
+from .regions import Node, Region, Shape, find, leaves, locate
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Slice = slice  # `Axis.slice` hides the built-in inside the class
+
+_LABEL = re.compile(r"(.+)\[([0-9]+(?:, ?[0-9]+)*)\]", re.DOTALL)
+
+
+@final
+@public
+class Axis:
+    """The layout of a vector: its names, their order and their shapes.
+
+    A tuple is a shape, an integer a length, a mapping or an `Axis` a group, and a list a list.
+    Values lie in insertion order and C order, with no padding.
+
+    >>> ax = Axis(t=(), layer={"W": (2, 3), "b": 2})
+    >>> ax.size, ax.slice("layer.b")
+    (9, slice(7, 9, None))
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_cls",
+        "_count",
+        "_depth",
+        "_entries",
+        "_hash",
+        "_identity",
+        "_item",
+        "_leaf_shapes",
+        "_names",
+        "_nodes",
+        "_numbered",
+        "_plain",
+        "_shape",
+        "_table",
+        "_weight",
+        "size",
+    )
+
+    size: int
+    _shape: Shape  # (size,)
+    _names: tuple[str, ...]
+    _nodes: tuple[Node, ...]
+    _entries: dict[str, tuple[int, int, Node]]  # name: (start, stop, node)
+    _numbered: bool  # the names are 0 ... n-1, so below the root this is a list
+    _item: Axis | None  # the layout that all items share, if they are groups in order
+    _cls: Any  # the declared class, or None
+    _plain: Axis | None  # this layout with no declared class anywhere; None if that is self
+    _count: int  # leaves
+    _weight: int  # leaves and groups
+    _depth: int
+    _hash: int
+    _identity: str  # like `id`, in a form that a compiler takes for a constant
+    _leaf_shapes: list[Shape] | None  # filled on first use
+    _table: object  # the accelerator's own
+
+    def __new__(
+        cls, spec: Mapping[Any, Any] | Axis | None = None, _declared: Any = None, /, **named: Any
+    ) -> Axis:
+        if isinstance(spec, Axis) and not named:
+            axis = spec
+        elif spec is None or isinstance(spec, Mapping | Axis):
+            axis = _parse_group([*(_spec_items(spec) or ()), *named.items()], "", 1)
+        else:
+            raise TypeError(f"Axis: expected a mapping or an Axis, got {type(spec).__name__}")
+        if _declared is None:
+            return axis
+        if not hasattr(_declared, "_declare"):  # only a pickle gives a vector's class here
+            raise TypeError("Axis: expected one mapping, but got two arguments")
+        return group(axis._names, axis._nodes, _declared)
+
+    def keys(self) -> KeysView[str]:
+        """Return the top-level names."""
+        return self._entries.keys()
+
+    def shapes(self) -> dict[str, Shape]:
+        """Return the shape of every leaf, by path."""
+        return {path: shape for path, _, shape in leaves(self)}
+
+    def labels(self) -> list[str]:
+        """Return one label per value, such as ``"layer.W[0,1]"``."""
+        labels = [
+            f"{path}[{','.join(map(str, index))}]" if shape else path
+            for path, _, shape in leaves(self)
+            for index in np.ndindex(*shape)
+        ]
+        if len(set(labels)) < len(labels):
+            raise _ambiguous("labels", Counter(labels).most_common(1)[0][0])
+        return labels
+
+    def slice(self, path: str | int) -> Slice:
+        """Return the slice of the buffer that holds `path`."""
+        region = locate(self, path, "slice")
+        if region.columns:
+            raise ValueError(f"slice: the column {path!r} is not contiguous; use indices()")
+        return Slice(region.start, region.stop)
+
+    def indices(self, path_or_label: str | int) -> NDArray[np.intp]:
+        """Return the flat positions of a path, a column or a label."""
+        text = as_path(path_or_label, "indices")
+        match = _LABEL.fullmatch(text)
+        if match and (leaf := find(self, match[1])) and isinstance(leaf.node, tuple):
+            index = tuple(map(int, match[2].split(",")))
+            shape = leaf.node
+            if len(index) == len(shape) and all(i < n for i, n in zip(index, shape, strict=True)):
+                if text in self:
+                    raise _ambiguous("indices", text)
+                start = leaf.start + int(np.ravel_multi_index(index, shape))
+                return Region(start, start + 1, (), leaf.columns).positions().ravel()
+            if text not in self:
+                raise KeyError(f"indices: no label {text!r}; {match[1]!r} has shape {shape}")
+        return locate(self, text, "indices").positions().ravel()
+
+    def record_dtype(self, dtype: Any) -> np.dtype[np.void]:
+        """Return the NumPy structured dtype with this layout, for compiled kernels.
+
+        A list whose items share one layout becomes a subarray. Any other list has the
+        fields ``"0"``, ``"1"`` and so on.
+        """
+        return record_dtype(self, np.dtype(dtype_name(dtype, "record_dtype")))
+
+    def __getitem__(self, path: str | int) -> Any:
+        """Return a group's own axis, or a leaf's shape."""
+        return locate(self, path, "Axis").node
+
+    def __contains__(self, path: object) -> bool:
+        return (isinstance(path, str) or is_integer(path)) and find(self, str(path)) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Axis):
+            return NotImplemented
+        return plain(self) is plain(other)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError("an Axis is immutable")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        raise AttributeError("an Axis is immutable")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Axis, (dict(zip(self._names, self._nodes, strict=True)), self._cls)
+
+    def __repr__(self) -> str:
+        return f"Axis({_spell(self, [60])})"
+
+
+# Equal layouts with the same declared classes are one object. That makes comparing two axes a
+# pointer comparison, and lets a compiler treat every vector of one layout alike.
+_interned: WeakValueDictionary[tuple[Any, ...], Axis] = WeakValueDictionary()
+_interning = threading.RLock()
+# A loop that builds and drops one layout would otherwise get a new axis each time round, and
+# `torch.compile` would compile it again. Only small axes are kept, so this holds little memory.
+_recent: deque[Axis] = deque(maxlen=32)
+_SMALL = 1000
+
+
+def _unlock() -> None:
+    """A forked child lacks the thread that may have held the lock."""
+    global _interning
+    _interning = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock)
+
+
+class Tracing:
+    """How `torch.compile` gets an axis. It cannot trace interning, but can read an attribute."""
+
+    #: The PyTorch back end replaces this with the compiler's own test.
+    active: Callable[[], bool] = bool
+
+
+def group(names: tuple[str, ...], nodes: tuple[Node, ...], cls: Any = None) -> Axis:
+    """Return the one axis with these legal, distinct names and these nodes."""
+    # Declared classes do not count in `==`, so the key has each inner axis by identity.
+    identities = tuple([node._identity if type(node) is Axis else node for node in nodes])
+    if Tracing.active():
+        pinned: Axis = getattr(Tracing, _pin(names, cls, identities, *nodes))
+        return pinned
+    return _interned.get((names, cls, identities)) or _intern(names, cls, identities, nodes)
+
+
+def _intern(names: tuple[str, ...], cls: Any, identities: Any, nodes: tuple[Node, ...]) -> Axis:
+    names = tuple(map(str.__str__, names))
+    with _interning:
+        axis = _interned.get((names, cls, identities))
+        if axis is None:
+            axis = _interned[names, cls, identities] = _build(names, nodes, cls)
+            if axis._weight <= _SMALL:
+                _recent.append(axis)
+    return axis
+
+
+def _pin(names: tuple[str, ...], cls: Any, identities: Any, *nodes: Node) -> str:
+    axis = _intern(names, cls, identities, nodes)
+    setattr(Tracing, f"axis_{axis._identity}", axis)
+    return f"axis_{axis._identity}"
+
+
+# What `torch.compiler.assume_constant_result` does, without the seconds that importing it takes.
+_pin._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def _build(names: tuple[str, ...], nodes: tuple[Node, ...], cls: Any) -> Axis:
+    entries = {}
+    size = count = depth = 0
+    weight = len(names)
+    declared = cls is not None
+    for name, node in zip(names, nodes, strict=True):
+        start = size
+        if isinstance(node, Axis):
+            size += node.size
+            count += node._count
+            weight += node._weight
+            depth = max(depth, node._depth)
+            declared = declared or node._plain is not None
+        else:
+            size += math.prod(node)
+            count += 1
+        entries[name] = (start, size, node)
+    if depth >= MAX_DEPTH:
+        raise too_deep("Axis", max(names, key=lambda n: getattr(entries[n][2], "_depth", 0)))
+
+    digits = tuple(map(str, range(len(names)))) if "0" in entries else ()
+    item = None
+    if digits and names == digits and isinstance(first := nodes[0], Axis):
+        if all(node is first for node in nodes):
+            item = first
+        elif all(node == first for node in nodes):
+            item = plain(first)
+    stripped = None
+    if declared:
+        stripped = group(names, tuple(plain(n) if isinstance(n, Axis) else n for n in nodes))
+
+    axis = object.__new__(Axis)
+    fields = {
+        "size": size,
+        "_shape": (size,),
+        "_names": names,
+        "_nodes": nodes,
+        "_entries": entries,
+        "_weight": weight,
+        "_numbered": bool(digits) and entries.keys() == set(digits),
+        "_item": item,
+        "_cls": cls,
+        "_plain": stripped,
+        "_count": count,
+        "_depth": depth + 1,
+        "_hash": hash((names, nodes)),
+        "_identity": str(id(axis)),
+        "_leaf_shapes": None,
+    }
+    for field, value in fields.items():
+        object.__setattr__(axis, field, value)
+    return axis
+
+
+def plain(axis: Axis) -> Axis:
+    """Return the same layout with no declared classes."""
+    return axis if axis._plain is None else axis._plain
+
+
+def leaf_shapes(axis: Axis) -> list[Shape]:
+    """Return the shape of each leaf. The list is shared, and must not be changed."""
+    if axis._leaf_shapes is not None:
+        return axis._leaf_shapes
+    shapes: list[Shape] = []
+    for node in axis._nodes:
+        shapes += leaf_shapes(node) if isinstance(node, Axis) else [node]
+    object.__setattr__(axis, "_leaf_shapes", shapes)
+    return shapes
+
+
+def _ambiguous(op: str, label: str) -> ValueError:
+    return ValueError(
+        f"{op}: {label!r} is ambiguous: it is a component's path and also one value of an array"
+    )
+
+
+def _spec_items(spec: Any) -> Items | None:
+    if isinstance(spec, Branch):
+        return spec
+    if isinstance(spec, Axis):
+        return zip(spec._names, spec._nodes, strict=True)
+    if isinstance(spec, Mapping):
+        return spec.items()
+    return enumerate(spec) if isinstance(spec, list) else None
+
+
+def _parse_group(items: Items, path: str, depth: int) -> Axis:
+    if depth > MAX_DEPTH:
+        raise too_deep("Axis", path)
+    specs = nest(items, "Axis", path, _spec_items)
+    parsed: dict[int, Node] = {}  # `[record] * 100_000` holds one object
+    for name, spec in specs.items():
+        if id(spec) not in parsed:
+            parsed[id(spec)] = _parse(spec, join_path(path, name), depth)
+    return group(tuple(specs), tuple([parsed[id(spec)] for spec in specs.values()]))
+
+
+def _parse(spec: Any, path: str, depth: int) -> Node:
+    if isinstance(spec, Axis):
+        return spec
+    if isinstance(spec, list) and spec and all(map(is_integer, spec)):
+        raise TypeError(
+            f"Axis: {describe(path)} is a list of integers. A shape is a tuple, such as "
+            f"{tuple(spec[:8])}, and a list of arrays is a list of tuples, such as [({spec[0]},)]"
+        )
+    if (items := _spec_items(spec)) is not None:
+        return _parse_group(items, path, depth + 1)
+    shape = spec if isinstance(spec, tuple) else (spec,)
+    if not all(map(is_integer, shape)):
+        raise TypeError(
+            f"Axis: {describe(path)} must be a shape, a length, a mapping or a list, got {spec!r}"
+        )
+    if any(length < 0 for length in shape):
+        raise ValueError(f"Axis: {describe(path)} has a negative length in its shape {shape}")
+    return tuple(map(int, shape))
+
+
+def _spell(node: Node, budget: list[int]) -> str:
+    """Write a node as its specification, with no more than `budget[0]` entries in all."""
+    if not isinstance(node, Axis):
+        return repr(node)
+    parts: list[str] = []
+    for name, (_, _, inner) in node._entries.items():
+        budget[0] -= 1
+        if budget[0] < 0 or len(parts) == 12:
+            parts.append("...")
+            break
+        if isinstance(inner, Axis) and inner._item is not None:
+            parts.append(f"{name!r}: [{_spell(inner._item, budget)}] * {len(inner._names)}")
+        else:
+            parts.append(f"{name!r}: {_spell(inner, budget)}")
+    return "{" + ", ".join(parts) + "}"

@@ -1,0 +1,122 @@
+"""Where a path lies in the buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .paths import as_path, join_path, unknown
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from .layout import Axis
+
+Shape: TypeAlias = tuple[int, ...]
+Node: TypeAlias = "Axis | Shape"
+
+
+class Region(NamedTuple):
+    """Where a path lies in the buffer.
+
+    Each entry of `columns` is the start, length and item size of a list that the path crosses
+    without picking an item. `start` and `stop` count from the innermost such item.
+    """
+
+    start: int
+    stop: int
+    node: Node
+    columns: tuple[tuple[int, int, int], ...] = ()
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of this region's view of an unbatched buffer."""
+        own = self.node if isinstance(self.node, tuple) else (self.stop - self.start,)
+        return tuple(length for _, length, _ in self.columns) + own
+
+    def view(self, data: Any) -> Any:
+        """Return the region's view of `data`. Splitting a dimension never copies."""
+        batch = tuple(data.shape[:-1])
+        for start, length, size in self.columns:
+            data = data[..., start : start + length * size]
+            data = data.reshape((*data.shape[:-1], length, size))
+        return data[..., self.start : self.stop].reshape(batch + self.shape)
+
+    def positions(self) -> NDArray[np.intp]:
+        """Return the flat position of each value, in the shape of the view."""
+        positions = np.arange(self.start, self.stop, dtype=np.intp)
+        for start, length, size in reversed(self.columns):
+            positions = np.add.outer(start + size * np.arange(length), positions)
+        return positions.reshape(self.shape)
+
+    def child(self, name: str) -> Region | None:
+        """Step to a component, or to a column if this is a list of equal groups."""
+        node, start, columns = self.node, self.start, self.columns
+        while not isinstance(node, tuple):
+            if name in node._entries:
+                low, high, inner = node._entries[name]
+                return Region(start + low, start + high, inner, columns)
+            item = node._item
+            if item is None or name.isdigit():
+                break
+            columns += ((start, len(node._names), item.size),)
+            node, start = item, 0
+        return None
+
+
+def leaves(axis: Axis, parent: str = "", offset: int = 0) -> Iterator[tuple[str, int, Shape]]:
+    """Yield the path, start and shape of each leaf, in buffer order."""
+    for name, (start, _, node) in axis._entries.items():
+        if not isinstance(node, tuple):
+            yield from leaves(node, join_path(parent, name), offset + start)
+        else:
+            yield join_path(parent, name), offset + start, node
+
+
+def label_at(axis: Axis, position: int) -> str:
+    """Return the label of one flat position, for a message."""
+    for name, (start, stop, node) in axis._entries.items():
+        if position < stop:
+            if not isinstance(node, tuple):
+                return join_path(name, label_at(node, position - start))
+            index = np.unravel_index(position - start, node)
+            return f"{name}[{','.join(map(str, index))}]" if node else name
+    raise IndexError(position)
+
+
+def find(axis: Axis, path: str) -> Region | None:
+    """Return the region of a path, or None if there is no such path."""
+    region: Region | None = Region(0, axis.size, axis)
+    for name in path.split("."):
+        region = None if region is None else region.child(name)
+    return region
+
+
+def locate(axis: Axis, key: Any, op: str, path: str = "") -> Region:
+    """Return the region of a path inside the axis, which itself lies at `path`."""
+    region = Region(0, axis.size, axis)
+    for name in (key if type(key) is str else as_path(key, op)).split("."):
+        region, path = step(region, name, op, path), join_path(path, name)
+    return region
+
+
+def step(region: Region, name: str, op: str, path: str) -> Region:
+    """Return the region of `name` inside the region at `path`."""
+    child = region.child(name)
+    if child is None:
+        raise KeyError(f"{op}: {missing(region.node, name, path)}")
+    return child
+
+
+def missing(node: Node, name: str, path: str = "") -> str:
+    """Explain why the node at `path` has no component `name`."""
+    absent = f"no component {join_path(path, name)!r}"
+    if isinstance(node, tuple):
+        return f"{absent}; {path!r} is a leaf of shape {node}"
+    if node._item is not None and not name.isdigit():
+        return missing(node._item, name, path)
+    if node._numbered and any(not isinstance(item, tuple) and name in item for item in node._nodes):
+        return f"{absent}; a column needs items that have one layout and lie in order"
+    return unknown(name, node._names, path)

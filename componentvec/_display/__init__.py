@@ -1,0 +1,1 @@
+"""Tables and plots. Their libraries are imported on first use."""

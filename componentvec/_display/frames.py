@@ -1,0 +1,59 @@
+"""`to_frame`: values in a pandas table."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from .._backends import Array
+from .._extras import require
+from .._matrix.matrix import ComponentMatrix
+from .._public import public
+from .._views.container import Container
+
+
+@public
+def to_frame(x: Any) -> Any:
+    """Return a copy of the values as a `pandas.DataFrame`.
+
+    A vector has a column for each label and a row for each member of its batch. A solution is
+    indexed by time, and a matrix has labels on both sides.
+
+    >>> to_frame(ComponentVector(k=1, v=[2, 3]))
+         k  v[0]  v[1]
+    0  1.0   2.0   3.0
+    """
+    pandas = require("pandas", "pandas")
+    if isinstance(x, ComponentMatrix):
+        if x.ndim != 2:
+            raise ValueError(f"to_frame: expected one matrix, got a batch of shape {x.shape}")
+        rows, cols = (None if axis is None else axis.labels() for axis in (x.rows, x.cols))
+        return pandas.DataFrame(on_host(x), index=rows, columns=cols, copy=True)
+
+    times, vector = trajectory(x, "to_frame")
+    values = on_host(vector)
+    batch = values.shape[:-1]
+    index = None
+    if times is not None:
+        index = pandas.Index(times, name="t")
+    elif len(batch) > 1:
+        index = pandas.MultiIndex.from_product([range(length) for length in batch])
+    values = values.reshape(math.prod(batch), vector._axis.size)
+    return pandas.DataFrame(values, index=index, columns=vector._axis.labels(), copy=True)
+
+
+def trajectory(x: Any, op: str) -> tuple[Array | None, Container]:
+    """Return the times and states of a solution, or no times and a vector."""
+    if isinstance(x, Container):
+        return None, x
+    if isinstance(x, Mapping) and "t" in x and isinstance(x.get("u"), Container):
+        return x["t"], x["u"]
+    raise TypeError(f"{op}: expected a vector, a matrix or a solution, got {type(x).__name__}")
+
+
+def on_host(x: Any) -> Array:
+    data, backend = x._data, x._backend
+    if backend.dtype_of(data) == "bfloat16":
+        data = backend.cast(data, "float32")
+    return backend.to_host(data)

@@ -1,0 +1,117 @@
+"""`plot`: solutions as lines, and matrices as heat maps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+
+from .._axis.layout import Axis
+from .._axis.regions import label_at, leaves
+from .._extras import require
+from .._matrix.matrix import ComponentMatrix
+from .._public import public
+from .frames import on_host, trajectory
+
+_LEGEND = 12  # entries, at most
+_LINES = 2000  # more than this many take minutes to draw, and show nothing
+_TICKS = 24
+
+_named_lines: WeakSet[Any] = WeakSet()
+
+
+@public
+def plot(x: Any, paths: str | Iterable[str] | None = None, *, ax: Any = None) -> Any:
+    """Draw a solution's components against time, or a matrix as a heat map.
+
+    `paths` chooses components, columns or labels of a solution. A batch of vectors is drawn
+    against its index. The Matplotlib axes `ax`, or new ones, are returned.
+    """
+    pyplot = require("matplotlib.pyplot", "plot")
+    draw = _heat_map(x, paths) if isinstance(x, ComponentMatrix) else _lines(x, paths)
+    if ax is None:
+        _, ax = pyplot.subplots(layout="constrained")
+    draw(ax)
+    return ax
+
+
+def _lines(x: Any, paths: str | Iterable[str] | None) -> Any:
+    times, vector = trajectory(x, "plot")
+    axis, values = vector._axis, _real(on_host(vector))
+    if values.ndim != 2:
+        raise ValueError(f"plot: expected one batch dimension, got data of shape {values.shape}")
+    chosen = axis._names if paths is None else [paths] if isinstance(paths, str) else paths
+    series = {path: axis.indices(path) for path in chosen}
+    count = sum(map(len, series.values()))
+    if count > _LINES:
+        raise ValueError(
+            f"plot: that is {count:,} lines, and the limit is {_LINES:,}; choose paths"
+        )
+    if count <= _LEGEND:  # otherwise each path has one colour and one entry
+        series = {label_at(axis, i): np.array([i]) for at in series.values() for i in at}
+
+    def draw(ax: Any) -> None:
+        across = np.arange(len(values)) if times is None else times
+        for name, positions in series.items():
+            if len(positions):
+                thin = {"linewidth": 0.7} if len(positions) > 1 else {}
+                (line,) = ax.plot(across, values[:, positions[0]], label=name, **thin)
+                ax.plot(across, values[:, positions[1:]], color=line.get_color(), **thin)
+                _named_lines.add(line)
+        ax.set_xlabel("index" if times is None else "t")
+        _legend(ax)
+
+    return draw
+
+
+def _legend(ax: Any) -> None:
+    """Show names as they are. Matplotlib would drop "_a", and typeset "$a$"."""
+    others = [line for line in ax.get_legend_handles_labels()[0] if line not in _named_lines]
+    ours = [line for line in ax.lines if line in _named_lines]
+    shown, more = [*others, *ours[:_LEGEND]], len(ours) - _LEGEND
+    legend = ax.legend(shown, ["-"] * len(shown), title=f"{more} more" if more > 0 else None)
+    for text, line in zip(legend.get_texts(), shown, strict=True):
+        text.set(text=line.get_label(), parse_math=line in others)
+
+
+def _heat_map(matrix: ComponentMatrix, paths: Any) -> Any:
+    if paths is not None or matrix.ndim != 2:
+        raise ValueError("plot: expected one whole matrix; index it first, as in J['a', :]")
+    values = _real(on_host(matrix)).astype(float)
+    limit = float(np.abs(values[np.isfinite(values)]).max(initial=0)) or 1.0
+
+    def draw(ax: Any) -> None:
+        image = ax.imshow(values, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
+        ax.set_facecolor("0.8")  # shows through where a value is NaN
+        ax.figure.colorbar(image, ax=ax)
+        for axis, ticks, rule, style in (
+            (matrix.rows, ax.set_yticks, ax.axhline, {}),
+            (matrix.cols, ax.set_xticks, ax.axvline, {"rotation": 45, "ha": "right"}),
+        ):
+            if axis is None:
+                continue
+            blocks = _blocks(axis)
+            named = blocks[:: -(-len(blocks) // _TICKS) or 1]
+            centres = [(start + stop - 1) / 2 for _, start, stop in named]
+            ticks(centres, [name for name, _, _ in named], parse_math=False, **style)
+            for _, start, _ in blocks[1:] if len(blocks) <= _TICKS else ():
+                rule(start - 0.5, color="0.3", linewidth=0.6)
+
+    return draw
+
+
+def _blocks(axis: Axis) -> list[tuple[str, int, int]]:
+    """Return the leaves if there are few, and otherwise the top-level components."""
+    if axis._count <= _TICKS:
+        spans = [(path, start, start + int(np.prod(shape))) for path, start, shape in leaves(axis)]
+    else:
+        spans = [(name, start, stop) for name, (start, stop, _) in axis._entries.items()]
+    return [(name, start, stop) for name, start, stop in spans if stop > start]
+
+
+def _real(values: Any) -> Any:
+    if np.iscomplexobj(values):
+        raise TypeError("plot: the values are complex; plot their abs() or their real part")
+    return values

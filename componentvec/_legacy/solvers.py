@@ -1,0 +1,71 @@
+"""What older pickles of flat functions and results call for. Each loads as today's object."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from .._axis.layout import Axis
+from .._solvers import solution
+from .._solvers.callbacks import flat as flat_callbacks
+from .._solvers.search.results import InverseHessian
+
+_Operator = InverseHessian
+
+
+class _Fields:
+    """Receives the attributes of an object whose class has gone."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(name)
+
+
+ReadAhead = Layout = _Fields
+
+
+class _Group(tuple[Any, ...]):
+    def __new__(cls, *fields: Any) -> Self:
+        return super().__new__(cls, fields)
+
+
+# A flat function was stored as an object, and then as the attribute `__call__` of that.
+
+
+class _Function(_Fields):
+    @property
+    def __call__(self) -> Any:
+        function = flat_callbacks.FlatFunction(self.f, self.axis)
+        function.__setstate__({i: layout.axis for i, layout in self.layouts.items()})
+        return function
+
+
+class _Rhs(_Fields):
+    inplace = False
+
+    @property
+    def __call__(self) -> Any:
+        return flat_callbacks.right_hand_side(self.fun, self.axis, self.inplace, self.op)
+
+
+class _InPlaceRhs(_Rhs):
+    inplace = True
+
+    def __init__(self, fun: Any, axis: Axis, op: str) -> None:
+        self.fun, self.axis, self.op = fun, axis, op
+
+
+CompiledRhs = _InPlaceRhs
+
+
+class Bridge(_Fields):
+    """A solution held this object's method `vector`, where it now holds a description."""
+
+    @property
+    def vector(self) -> tuple[Any, ...]:
+        backend, device, dtype = self.place
+        return self.axis, backend.name, device, dtype
+
+
+class Solution(solution.Solution[Any]):
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        object.__setattr__(self, "_place", state["_name"])
+        object.__setattr__(self, "__class__", solution.Solution)

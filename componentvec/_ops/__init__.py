@@ -1,0 +1,1 @@
+"""Operators and the array protocols, for vectors and matrices alike."""

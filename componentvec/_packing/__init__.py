@@ -1,0 +1,1 @@
+"""From a tree of values to one buffer. Nothing here knows a container."""

@@ -1,0 +1,110 @@
+"""What a tree may hold: which values are groups, and which are leaves."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .._axis.layout import Axis
+from .._axis.paths import MAX_DEPTH, Branch, Items, describe
+from .._axis.regions import Shape
+from .._backends import Array, backend_of
+from .._dtypes import NUMBERS, number_kind
+
+
+class Literal:
+    """Evenly nested lists of numbers and 0-d arrays, which make one array."""
+
+    def __init__(self, shape: Shape, items: list[Any]) -> None:
+        self.shape, self.items = shape, items
+
+
+class Packed:
+    """A tree that already lies in one buffer. The containers derive from this."""
+
+    __slots__ = ()
+
+    _axis: Axis
+
+    @property
+    def _data(self) -> Array:
+        raise NotImplementedError
+
+    def _children(self) -> list[tuple[str, Any]]:
+        """Return each top-level name with its view."""
+        raise NotImplementedError
+
+
+def is_record(value: Any) -> bool:
+    """Tell whether a value has named parts of its own."""
+    return (
+        isinstance(value, Mapping | Packed | Branch)
+        or (isinstance(value, tuple) and hasattr(value, "_fields"))
+        or (dataclasses.is_dataclass(value) and not isinstance(value, type))
+    )
+
+
+def items_of(value: Any) -> Items | None:
+    """Return the parts of a record or of a sequence, and None for anything else."""
+    if isinstance(value, Branch):
+        return value
+    if isinstance(value, Mapping):
+        return value.items()
+    if isinstance(value, Packed):
+        # A NumPy scalar would count as a number, and the vector's dtype would be lost.
+        parts = Branch(
+            (k, np.asarray(v) if isinstance(v, np.generic) else v) for k, v in value._children()
+        )
+        parts.batch = tuple(value._data.shape[:-1])
+        return parts
+    if not is_record(value):
+        return enumerate(value) if isinstance(value, list | tuple) else None
+    if isinstance(value, tuple):
+        return zip(value._fields, value, strict=True)  # type: ignore[attr-defined]
+    return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+
+
+def group_items(value: Any) -> Items | None:
+    """Like `items_of`, except that a sequence that makes an array is a leaf."""
+    return None if literal(value) else items_of(value)
+
+
+def literal(value: Any, depth: int = 0) -> Literal | None:
+    """Read a list or tuple as one array, if it is one."""
+    if not isinstance(value, list | tuple) or is_record(value) or depth >= MAX_DEPTH:
+        return None
+    if set(map(type, value)) <= NUMBERS.keys() or all(map(is_scalar, value)):
+        return Literal((len(value),), list(value))
+    shape, items = None, []
+    for item in value:
+        row = literal(item, depth + 1)
+        if row is None or shape not in (None, row.shape):
+            return None
+        shape = row.shape
+        items += row.items
+    return Literal((len(value), *(shape or ())), items)
+
+
+def is_scalar(value: Any) -> bool:
+    return number_kind(value) is not None or (backend_of(value) is not None and value.ndim == 0)
+
+
+def as_leaf(value: Any) -> Any:
+    """Return a number, an array or a `Literal`, and None for anything else."""
+    if backend_of(value) is not None or number_kind(value) is not None:
+        return value
+    return value if isinstance(value, Literal) else literal(value)
+
+
+def shape_of(leaf: Any) -> Shape:
+    return tuple(getattr(leaf, "shape", ()))
+
+
+def not_a_leaf(op: str, path: str, value: Any, expected: str = "a number or an array") -> Exception:
+    if items_of(value) is not None:
+        got = "a group" if is_record(value) else "a list that is not an even nest of numbers"
+        return ValueError(f"{op}: {describe(path)} must be {expected}, got {got}")
+    return TypeError(f"{op}: {describe(path)} must be {expected}, got {type(value).__name__}")

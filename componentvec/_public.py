@@ -1,0 +1,14 @@
+"""Public names. A pickle or a traceback calls each by the module that exports it."""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+_T = TypeVar("_T")
+
+
+def public(value: _T) -> _T:
+    """Mark a class or function as belonging to `componentvec` or `componentvec.torch`."""
+    inside_torch = value.__module__.startswith("componentvec.torch.")
+    value.__module__ = "componentvec.torch" if inside_torch else "componentvec"
+    return value

@@ -1,0 +1,120 @@
+"""The way between SciPy's double-precision host arrays and the start vector's place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..._axis.layout import Axis
+from ..._backends import NUMPY, Array, backend_of
+from ..._dtypes import KINDS, Kind, epsilon
+from ..._matrix.matrix import ComponentMatrix
+from ..._packing.copying import pack_at
+from ..._packing.places import Place, place_of
+from ..._packing.reading import match
+from ..._packing.trees import is_record
+from ..._vector.constructors import check_vector, full
+from ..._views.container import Container, wrap
+from .inputs import snapshot
+
+
+class Bridge:
+    def __init__(self, start: Any, op: str) -> None:
+        check_vector(start, op)
+        data, backend = start._data, start._backend
+        if data.ndim != 1:
+            raise ValueError(f"{op}: the start must be one vector, got a batch {tuple(data.shape)}")
+        here = place_of(data, backend)
+        floating = here.dtype if KINDS[here.dtype] >= Kind.FLOAT else backend.default_float()
+        self.op, self.backend = op, backend
+        self.axis: Axis = start._axis
+        self.place = here._replace(dtype=backend.solver_dtype(floating))
+        self.given_slack = epsilon(floating) if is_coarse(epsilon(floating)) else 0
+        self.epsilon = epsilon(self.place.dtype)
+        self.start = to_host(data)
+
+    def to_device(self, array: Array) -> Array:
+        return to_device(array, self.place, self.op)
+
+    def argument(self, array: Array) -> Any:
+        """Return a callback's named input."""
+        if self.backend is NUMPY:
+            return snapshot(array, self.axis, NUMPY)
+        return wrap(self.to_device(array), self.axis, self.backend)
+
+    def vector(self, array: Array, axis: Axis | None = None) -> Any:
+        """Return a named result."""
+        return wrap(self.to_device(array), axis or self.axis, self.backend)
+
+    def matrix(self, array: Array, rows: Axis | None) -> ComponentMatrix:
+        return ComponentMatrix(self.to_device(array), rows, self.axis)
+
+    def per_value(self, given: Any, default: float, option: str) -> Any:
+        """Flatten an option that is named: a whole vector, or a mapping of some paths."""
+        return per_value(given, self.axis, default, f"{self.op}: {option}")
+
+
+def per_value(given: Any, axis: Axis, default: float, op: str) -> Any:
+    if not is_record(given):
+        return given
+    if isinstance(given, Container):
+        host = place_of(np.empty(0), NUMPY)
+        return pack_at(match(given, axis, op), host, tuple(given._data.shape[:-1]), op)
+    try:
+        return full(axis, default, given, backend="numpy", dtype="float64")._data
+    except (KeyError, TypeError, ValueError) as error:
+        raise type(error)(op + str(error.args[0]).removeprefix("full")) from None
+
+
+def to_device(array: Array, place: Place, op: str) -> Array:
+    """Send a host array over in one transfer. The result shares no memory with it."""
+    backend, device, dtype = place
+    if backend is NUMPY:
+        return np.array(array)
+    if np.iscomplexobj(array) and KINDS[dtype] != Kind.COMPLEX:
+        raise TypeError(f"{op}: complex steps need a NumPy start vector")
+    carrier = np.array(array, "float32" if dtype == "bfloat16" else dtype, order="C")
+    return backend.cast(backend.from_host(carrier, device), dtype)
+
+
+def to_host(value: Any) -> Array:
+    """Return a number or an array as a new double-precision NumPy array."""
+    backend = backend_of(value)
+    if backend is not None and backend is not NUMPY:
+        if backend.dtype_of(value) == "bfloat16":
+            value = backend.cast(value, "float32")
+        value = backend.to_host(value)
+    return np.array(value, complex if np.iscomplexobj(value) else float)
+
+
+def is_coarse(eps: float) -> bool:
+    """Tell whether a precision is too low for SciPy's own finite differences."""
+    return eps > epsilon("float64")
+
+
+def differences(
+    function: Callable[[Array], Array],
+    x: Array,
+    eps: float,
+    start: Array,
+    bounds: tuple[Array, Array] | None = None,
+) -> Array:
+    """Return central differences, a column per value, with steps that suit the precision `eps`.
+
+    A step made for double precision vanishes when it is rounded to single, and a solver takes
+    the resulting zeros for convergence.
+    """
+    typical = np.where(start == 0, 1, np.clip(abs(start), 0.01, 1))
+    steps = np.cbrt(eps) * np.maximum(abs(x), typical)
+    below, above = x - steps, x + steps
+    if bounds is not None:
+        below = np.where(x >= bounds[0], np.maximum(below, bounds[0]), below)
+        above = np.where(x <= bounds[1], np.minimum(above, bounds[1]), above)
+    columns = []
+    for i in range(len(x)):
+        low, high = x.copy(), x.copy()
+        low[i], high[i] = below[i], above[i]
+        columns.append((function(high) - function(low)) / (above[i] - below[i]))
+    return np.stack(columns, axis=-1)

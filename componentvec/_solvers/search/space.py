@@ -1,0 +1,157 @@
+"""The search space: the values that are not fixed, some of them on a log scale.
+
+Every optimizer goes through this one map. `x` is a whole vector in natural units, and `z` is a
+point of the search space.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import Bounds
+from scipy.sparse.linalg import LinearOperator, aslinearoperator
+
+from ..._backends import Array
+from ..._packing.trees import is_record
+from ..callbacks.bridge import Bridge, to_host
+from .bounds import read_bounds, read_mask, refuse_first
+
+
+class Space:
+    def __init__(
+        self, x0: Any, op: str, bounds: Any, fixed: Any, log: Any, *, pairs: bool = True
+    ) -> None:
+        self.op = op
+        self.bridge = bridge = Bridge(x0, op)
+        self.axis = axis = bridge.axis
+        start = bridge.start
+        if np.iscomplexobj(start):
+            raise TypeError(f"{op}: the start must be real, got {bridge.place.dtype}")
+        lower, upper = read_bounds(bounds, axis, op, pairs=pairs)
+
+        refuse_first(~np.isfinite(start), axis, op + ": the start of {} is {}", start)
+        wrong = ~(lower <= upper)
+        refuse_first(wrong, axis, op + ": the lower bound of {}, {}, is above {}", lower, upper)
+        # A single-precision start that sits on a bound may have been rounded past it.
+        slack = abs(start) * bridge.given_slack
+        outside = (start < lower - slack) | (start > upper + slack)
+        message = op + ": the start of {}, {}, is outside its bounds ({}, {})"
+        refuse_first(outside, axis, message, start, lower, upper)
+        self.whole = start = np.clip(start, lower, upper)
+
+        # Equal bounds do not hold a value still in SciPy, so they count as fixing it.
+        is_free = ~read_mask(fixed, axis, f"{op}: fixed") & (lower < upper)
+        if not is_free.any():
+            names = ", ".join(map(repr, axis._names[:8]))
+            raise ValueError(f"{op}: nothing is left to search, since all of {names} is fixed")
+        is_logged = read_mask(log, axis, f"{op}: log") & is_free
+        message = op + ": {} is on a log scale, so its start must be positive, got {}"
+        refuse_first(is_logged & (start <= 0), axis, message, start)
+
+        self.free = np.flatnonzero(is_free)
+        self.logged = is_logged[is_free]
+        self.curved = bool(is_logged.any())
+        self.is_identity = bool(is_free.all()) and not self.curved
+        self.natural_bounds = lower[is_free], upper[is_free]
+        self.start = self.contract(start)
+        self.lower = self.contract(np.where(is_logged, np.maximum(lower, 0), lower))
+        self.upper = self.contract(upper)
+        keep: Array = np.broadcast_to(getattr(bounds, "keep_feasible", False), axis._shape)[is_free]
+        self.bounds = None if bounds is None else Bounds(self.lower, self.upper, keep)
+
+    def contract(self, x: Array) -> Array:
+        z = x[..., self.free]
+        with np.errstate(divide="ignore"):
+            z[..., self.logged] = np.log(z[..., self.logged])
+        return z
+
+    def expand(self, z: Array) -> Array:
+        z = np.asarray(z)
+        if self.is_identity:
+            return z
+        x = np.empty((*z.shape[:-1], self.axis.size), np.result_type(z, float))
+        x[...] = self.whole
+        if self.curved:
+            values: Array = np.where(self.logged, self.scale(z), z)
+            if np.isrealobj(z):  # exp(log(b)) can exceed b
+                inside = (self.lower <= z) & (z <= self.upper)
+                values = np.where(inside, np.clip(values, *self.natural_bounds), values)
+            z = values
+        x[..., self.free] = z
+        return x
+
+    def scale(self, z: Array) -> Array:
+        """Return dx/dz of each free value."""
+        with np.errstate(over="ignore"):
+            return np.exp(np.where(self.logged, z, 0))
+
+    def lift(self, factors: Array) -> Any:
+        """Return the sparse (n, free) matrix with these factors at the free values."""
+        columns = np.arange(len(self.free))
+        return sparse.csr_array((factors, (self.free, columns)), (self.axis.size, len(columns)))
+
+    # Derivatives, from natural units into the search space
+
+    def jacobian(self, matrix: Any, z: Array) -> Any:
+        """Carry a gradient or a Jacobian through the map."""
+        if self.is_identity:
+            return matrix
+        if isinstance(matrix, np.ndarray):
+            return matrix[..., self.free] * self.scale(z)
+        return multiply(matrix, self.lift(self.scale(z)))
+
+    def hessian(self, matrix: Any, z: Array, gradient: Array | None) -> Any:
+        """Carry a Hessian through the map. Where it is curved, that takes the gradient in `z`."""
+        if self.is_identity:
+            return matrix
+        scale = self.scale(z)
+        if isinstance(matrix, np.ndarray):
+            inner = matrix[np.ix_(self.free, self.free)] * np.outer(scale, scale)
+        else:
+            inner = multiply(multiply(self.lift(scale).T, matrix), self.lift(scale))
+        if gradient is None:
+            return inner
+        bend = sparse.diags_array(np.where(self.logged, gradient, 0))
+        return inner + (aslinearoperator(bend) if isinstance(inner, LinearOperator) else bend)
+
+    # Options that have one entry per value
+
+    def per_value(self, given: Any, default: float, option: str) -> Any:
+        """Return the entries of the free values. Numbers and strings pass through.
+
+        A mapping may leave paths at `default`, unless that is NaN.
+        """
+        if not is_record(given) and (isinstance(given, str) or np.ndim(given) == 0):
+            return given
+        values = self._whole(given, default, option)[..., self.free]
+        if np.isnan(values).any():
+            raise ValueError(f"{self.op}: {option} needs a number for every free value")
+        return values
+
+    def points(self, given: Any, option: str) -> Any:
+        """Bring a batch of whole vectors, such as a first population, into the search space."""
+        if given is None or isinstance(given, str):
+            return given
+        if isinstance(given, list | tuple):
+            return np.array([self.points(point, option) for point in given])
+        x = self._whole(given, np.nan, option)
+        if not (x[..., self.free] > np.where(self.logged, 0, -np.inf)).all():
+            raise ValueError(f"{self.op}: {option} must be complete, and positive on a log scale")
+        return self.contract(x)
+
+    def _whole(self, given: Any, default: float, option: str) -> Array:
+        values = to_host(self.bridge.per_value(given, default, option))
+        if values.shape[-1:] != self.axis._shape:
+            raise ValueError(
+                f"{self.op}: {option} must have {self.axis.size} values, got shape {values.shape}"
+            )
+        return values
+
+
+def multiply(left: Any, right: Any) -> Any:
+    """Multiply sparse matrices, or operators if either is one."""
+    if isinstance(left, LinearOperator) or isinstance(right, LinearOperator):
+        return aslinearoperator(left) @ aslinearoperator(right)
+    return left @ right

@@ -1,0 +1,37 @@
+"""What `solve_ivp` returns."""
+
+from __future__ import annotations
+
+from typing import Any, Generic, TypeVar
+
+from scipy.optimize import OptimizeResult
+
+from .._axis.layout import Axis
+from .._backends import Device, get_backend
+from .._packing.places import Place
+from .._public import public
+from .._vector.vector import ComponentVector
+from .._views.container import wrap
+from .callbacks.bridge import to_device
+
+_V = TypeVar("_V", bound=ComponentVector)
+
+
+@public
+class Solution(OptimizeResult, Generic[_V]):  # type: ignore[misc]
+    """The solution of an initial value problem. Every field of SciPy's result is here."""
+
+    u: _V
+    u_events: list[_V]
+    #: The axis, back end, device and dtype of a state. It is an attribute, and not a field.
+    _place: tuple[Axis, str, Device, str]
+
+    def __call__(self, t: Any) -> _V:
+        """Interpolate the state at one time, or a batch of states at several."""
+        if self["sol"] is None:
+            raise ValueError("solve_ivp: sol(t) needs dense_output=True")
+        axis, name, device, dtype = self._place
+        backend = get_backend(name)
+        data = to_device(self["sol"](t).T, Place(backend, device, dtype), "solve_ivp")
+        state: _V = wrap(data, axis, backend)
+        return state

@@ -1,0 +1,193 @@
+/* Putting the compiled functions in front of the Python ones.
+ *
+ * `torch.compile` does not trace a class with a compiled base, and a compiled `tp_setattro` would
+ * make `object.__setattr__` raise. So the classes stay as Python made them. Each accelerated method
+ * is still its Python function, whose bytecode the compiler reads, but calling it runs C first.
+ */
+#define IMPORTS_NUMPY
+#include "speedups.h"
+#include <structmember.h>
+
+Known known;
+
+static int
+accelerate(PyTypeObject *type, const Method *methods)
+{
+    for (const Method *method = methods; method->name; method++) {
+        PyObject *function = PyObject_GetAttrString((PyObject *)type, method->name);
+        if (function == NULL || !PyFunction_Check(function)) {
+            Py_XDECREF(function);
+            PyErr_Format(PyExc_TypeError, "%s.%s is no function", type->tp_name, method->name);
+            return -1;
+        }
+#if PY_VERSION_HEX >= 0x030C0000
+        PyFunction_SetVectorcall((PyFunctionObject *)function, method->function);
+#else
+        /* Python 3.11 would inline `__getitem__`, unless its version needs more than 16 bits. */
+        ((PyFunctionObject *)function)->vectorcall = method->function;
+        ((PyFunctionObject *)function)->func_version = UINT32_MAX;
+#endif
+        Py_DECREF(function);
+    }
+    return 0;
+}
+
+static Py_ssize_t
+slot_offset(PyTypeObject *type, const char *name)
+{
+    PyObject *slot = PyDict_GetItemString(type->tp_dict, name);
+    bool found = slot && Py_IS_TYPE(slot, &PyMemberDescr_Type);
+    return found ? ((PyMemberDescrObject *)slot)->d_member->offset : -1;
+}
+
+static int
+check_slots(PyTypeObject *type, const char *const *names)
+{
+    for (size_t i = 0; names[i]; i++) {
+        if (slot_offset(type, names[i]) != (Py_ssize_t)(sizeof(PyObject) + i * sizeof(void *))) {
+            PyErr_Format(PyExc_ImportError, "the accelerator was built for another layout of %s; "
+                         "install componentvec again", type->tp_name);
+            return -1;
+        }
+    }
+    return 0;
+}
+
+static PyObject *
+py_connect(PyObject *module, PyObject *args)
+{
+    static const char *const slots[] = {"_axis", "_backend", "_buffer", "_kept", "_offset",
+                                        "_path", "_reader", NULL};
+    static const Method access[] = {
+        {"__setattr__", write_attribute}, {"__getitem__", getitem}, {"__setitem__", setitem}, {NULL}};
+    static const Method making[] = {{"__new__", new_vector}, {NULL}};
+    PyTypeObject *type = &PyType_Type;
+    if (!PyArg_ParseTuple(args, "O!O!O!O!O!OO!O!", type, &known.axis, type, &known.container, type,
+                          &known.vector, type, &known.list, type, &known.field, &known.numpy,
+                          &PyFrozenSet_Type, &known.reserved, &PyFunction_Type, &known.component) ||
+        check_slots(known.container, slots) < 0) {
+        return NULL;
+    }
+    Py_INCREF(args); /* for good, since `known` borrows from it */
+    known.table_slot = slot_offset(known.axis, "_table");
+    known.run_python = PyVectorcall_Function(known.component);
+    known.getattr_python = known.vector->tp_getattro;
+    if (known.table_slot < 0) {
+        return PyErr_Format(PyExc_ImportError, "Axis has no slot for the accelerator");
+    }
+    if (accelerate(known.vector, access) < 0 || accelerate(known.list, access) < 0 ||
+        accelerate(known.vector, making) < 0 || accelerate(known.vector, OPERATORS) < 0) {
+        return NULL;
+    }
+    Py_RETURN_NONE;
+}
+
+static bool
+inherits(PyTypeObject *type, PyTypeObject *base, const char *name)
+{
+    PyObject *key = PyUnicode_InternFromString(name);
+    bool same = key && _PyType_Lookup(type, key) == _PyType_Lookup(base, key);
+    Py_XDECREF(key);
+    return same;
+}
+
+/* Read the attributes of a class in C, unless it has its own way. Python undoes this by itself if
+ * the class is given one later. */
+static PyObject *
+py_adopt(PyObject *module, PyObject *cls)
+{
+    PyTypeObject *type = (PyTypeObject *)cls;
+    if (known.container && PyType_Check(cls) && PyType_IsSubtype(type, known.container)) {
+        PyTypeObject *base = type == known.list ? known.list : known.vector;
+        if (inherits(type, base, "__getattr__") && inherits(type, base, "__getattribute__")) {
+            type->tp_getattro = read_attribute;
+            PyType_Modified(type);
+        }
+    }
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *
+py_connect_rhs(PyObject *module, PyObject *args)
+{
+    static const char *const slots[] = {"_kept_du", "_kept_kernel", "_kept_u", "axis", "fun",
+                                        "inplace", "op", NULL};
+    static const Method call[] = {{"__call__", call_rhs}, {NULL}};
+    if (!PyArg_ParseTuple(args, "O!", &PyType_Type, &rhs_type) ||
+        check_slots(rhs_type, slots) < 0 || accelerate(rhs_type, call) < 0) {
+        return NULL;
+    }
+    Py_INCREF(rhs_type);
+    Py_RETURN_NONE;
+}
+
+static PyObject *
+py_connect_compiled_rhs(PyObject *module, PyObject *args)
+{
+    static const Method call[] = {{"__call__", call_compiled_rhs}, {NULL}};
+    PyTypeObject *type;
+    if (!PyArg_ParseTuple(args, "O!", &PyType_Type, &type) || accelerate(type, call) < 0) {
+        return NULL;
+    }
+    Py_RETURN_NONE;
+}
+
+/* The functions that Python calls by name. They decline with None. */
+
+#define FUNCTION(name, count, result)                                                    \
+    static PyObject *py_##name(PyObject *module, PyObject *const *args, Py_ssize_t nargs) \
+    {                                                                                    \
+        PyObject *found = nargs == (count) && known.axis ? (result) : NULL;              \
+        return found || PyErr_Occurred() ? found : Py_NewRef(Py_None);                   \
+    }
+
+static PyObject *
+pack_out(PyObject *out, PyObject *values, PyObject *shapes)
+{
+    PyArrayObject *array = (PyArrayObject *)out;
+    bool done = is_plain_array(out) &&
+                pack_into(array, 0, last_length(array), values, shapes) == DONE;
+    return done ? Py_NewRef(out) : NULL;
+}
+
+FUNCTION(gather, 2, gather(args[0], args[1]))
+FUNCTION(infer, 3, infer(args[0], args[1], args[2]))
+FUNCTION(pack, 3, pack(args[0], args[1], args[2]))
+FUNCTION(pack_into, 3, pack_out(args[0], args[1], args[2]))
+FUNCTION(snapshot, 2, snapshot(args[0], args[1]))
+
+#define FASTCALL(name) {#name, (PyCFunction)(void (*)(void))py_##name, METH_FASTCALL, NULL}
+
+static PyMethodDef functions[] = {
+    {"connect", py_connect, METH_VARARGS, NULL},
+    {"connect_rhs", py_connect_rhs, METH_VARARGS, NULL},
+    {"connect_compiled_rhs", py_connect_compiled_rhs, METH_VARARGS, NULL},
+    {"adopt", py_adopt, METH_O, NULL},
+    FASTCALL(gather),
+    FASTCALL(infer),
+    FASTCALL(pack),
+    FASTCALL(pack_into),
+    FASTCALL(snapshot),
+    {NULL},
+};
+
+static struct PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1, .m_methods = functions,
+};
+
+PyMODINIT_FUNC
+PyInit__native(void)
+{
+    if (PyArray_ImportNumPyAPI() < 0 || PyType_Ready(&TableType) < 0 ||
+        PyType_Ready(&KeptType) < 0) {
+        return NULL;
+    }
+    PyObject *numpy = PyImport_ImportModule("numpy");
+    known.ufunc = numpy ? (PyTypeObject *)PyObject_GetAttrString(numpy, "ufunc") : NULL;
+    Py_XDECREF(numpy);
+    if (!known.ufunc || !(known.empty = PyUnicode_FromString("")) ||
+        !(known.dot = PyUnicode_FromString("."))) {
+        return NULL;
+    }
+    return PyModule_Create(&definition);
+}

@@ -1,0 +1,1 @@
+"""The public containers of one axis, and the functions that make them."""

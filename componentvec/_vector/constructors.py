@@ -1,0 +1,192 @@
+"""Functions that make vectors."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar, overload
+
+from .._axis.layout import Axis
+from .._axis.paths import is_integer
+from .._axis.regions import Shape
+from .._backends import Array, backend_of
+from .._dtypes import Kind
+from .._ops.dispatch import Operand
+from .._packing.copying import pack_into, pack_new
+from .._packing.places import Place, admit, choose, place_of, survey
+from .._packing.reading import infer, match
+from .._packing.trees import is_scalar
+from .._public import public
+from .._views.assignment import apply, everything, resolve
+from .._views.container import Container, wrap
+from .vector import ComponentVector, partial_tree
+
+_V = TypeVar("_V", bound=ComponentVector)
+
+
+@public
+def getdata(x: Any) -> Array:
+    """Return the buffer of a vector, list or matrix, whatever its components are called."""
+    if not isinstance(x, Container | Operand):
+        raise TypeError(f"getdata: expected a vector, a list or a matrix, got {type(x).__name__}")
+    return x._data
+
+
+@public
+def getaxis(x: Any) -> Axis:
+    """Return the axis of a vector or list, whatever its components are called."""
+    if not isinstance(x, Container):
+        raise TypeError(f"getaxis: expected a vector or a list, got {type(x).__name__}")
+    return x._axis
+
+
+def check_vector(x: Any, op: str) -> None:
+    if not isinstance(x, ComponentVector):
+        raise TypeError(f"{op}: expected a ComponentVector, got {type(x).__name__}")
+
+
+def check_axis(axis: Any, op: str) -> None:
+    if not isinstance(axis, Axis):
+        raise TypeError(f"{op}: expected an Axis, got {type(axis).__name__}")
+
+
+@overload
+def pack(
+    tree: Any,
+    axis: Axis | None = None,
+    *,
+    backend: str | None = None,
+    device: Any = None,
+    dtype: Any = None,
+    out: _V,
+) -> _V: ...
+@overload
+def pack(
+    tree: Any,
+    axis: Axis | None = None,
+    *,
+    backend: str | None = None,
+    device: Any = None,
+    dtype: Any = None,
+    out: None = None,
+) -> ComponentVector: ...
+@public
+def pack(
+    tree: Any,
+    axis: Axis | None = None,
+    *,
+    backend: str | None = None,
+    device: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+) -> Any:
+    """Copy a tree into a vector: the constructor, with options.
+
+    With `axis` or `out`, parts are matched by name in any order, and must have their exact
+    shapes; they may add leading batch dimensions. `backend` and `device` move the leaves, and
+    `dtype` casts them.
+
+    >>> pack({"b": 3, "a": [1, 2]}, Axis(a=2, b=()), dtype="float32").data
+    array([1., 2., 3.], dtype=float32)
+    """
+    if axis is not None:
+        check_axis(axis, "pack")
+    if out is None:
+        leaves = infer(tree, "pack") if axis is None else match(tree, axis, "pack")
+        data, library = pack_new(leaves, "pack", backend, device, dtype)
+        return wrap(data, leaves.axis, library)
+
+    check_vector(out, "pack")
+    if axis is not None and axis != out._axis:
+        raise ValueError("pack: `axis` is not the axis of `out`")
+    data, library = out._data, out._backend
+    move = backend is not None or device is not None
+    if move or dtype is not None:
+        here = place_of(data, library)
+        asked = choose({here: 0}, set(), "pack", str, backend, device, dtype or here.dtype)
+        if asked != here:
+            raise TypeError(
+                f"pack: the options ask for {asked.dtype} in {asked.where()}, "
+                f"but `out` is {here.dtype} in {here.where()}"
+            )
+    leaves = match(tree, out._axis, "pack")
+    pack_into(leaves, data, library, "pack", move=move, cast=dtype is not None)
+    return out
+
+
+@public
+def replace(x: _V, changes: Any = None, /, **named: Any) -> _V:
+    """Return a copy of `x` with some paths changed. It is differentiable, and works on JAX.
+
+    >>> replace(ComponentVector(a=1, b={"c": 2, "d": 3}), {"b.c": 5}, a=0).data
+    array([0., 5., 3.])
+    """
+    check_vector(x, "replace")
+    tree = partial_tree(changes, named)
+    writes = resolve(everything(x._axis, tree), "replace", complete=False)
+    data = apply(x._backend.copy(x._data), x._backend, writes, "replace", fresh=True)
+    return x._like(data, x._axes)
+
+
+@public
+def zeros(
+    axis: Axis,
+    *,
+    batch: Shape | int = (),
+    backend: str | None = None,
+    device: Any = None,
+    dtype: Any = None,
+) -> ComponentVector:
+    """Return a vector of zeros, or a batch of them, to be filled through its views."""
+    check_axis(axis, "zeros")
+    lengths = tuple(batch) if isinstance(batch, tuple | list) else (batch,)
+    if not all(is_integer(length) and length >= 0 for length in lengths):
+        raise ValueError(f"zeros: batch must be a shape, got {batch!r}")
+    place = choose({}, {Kind.FLOAT}, "zeros", str, backend, device, dtype)
+    data = place.backend.zeros((*lengths, axis.size), place.dtype, place.device)
+    x: ComponentVector = wrap(data, axis, place.backend)
+    return x
+
+
+@public
+def zeros_like(x: _V) -> _V:
+    """Return zeros with the axis, batch dimensions, place and dtype of `x`."""
+    if not isinstance(x, Operand):
+        raise TypeError(f"zeros_like: expected a vector or a matrix, got {type(x).__name__}")
+    return x._like(x._backend.zeros_like(x._data), x._axes)
+
+
+@public
+def full(
+    axis: Axis,
+    value: Any,
+    overrides: Any = None,
+    *,
+    backend: str | None = None,
+    device: Any = None,
+    dtype: Any = None,
+) -> ComponentVector:
+    """Return a vector of one value, except at some paths. The most specific path wins.
+
+    >>> ax = Axis(t=(), layer={"W": 2, "b": ()})
+    >>> full(ax, 1, {"layer.b": 3, "layer": 2}).data
+    array([1., 2., 2., 3.])
+    """
+    check_axis(axis, "full")
+    if not is_scalar(value):
+        raise TypeError(f"full: the value must be a number, got {type(value).__name__}")
+    changes = resolve(everything(axis, partial_tree(overrides, {})), "full", complete=False)
+    changes.insert(0, everything(axis, value))
+    found = survey([change.value for change in changes])
+    place = choose(*found, "full", lambda i: changes[i].path, backend, device, dtype)
+    for i, change in enumerate(changes):
+        brought = admit(change.value, place, "full", change.path.__str__, move=True, cast=True)
+        changes[i] = change._replace(value=_in_dtype(brought, place))
+    data = place.backend.zeros((axis.size,), place.dtype, place.device)
+    data = apply(data, place.backend, changes, "full", fresh=True)
+    x: ComponentVector = wrap(data, axis, place.backend)
+    return x
+
+
+def _in_dtype(value: Any, place: Place) -> Array:
+    if backend_of(value) is None:
+        return place.backend.numbers(value, place.dtype, place.device)
+    return place.backend.cast(value, place.dtype)

@@ -1,0 +1,67 @@
+"""Indexing a vector by position, as its buffer is indexed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .._axis.compare import merge
+from .._backends import backend_of
+from .._packing.trees import as_leaf, is_record, not_a_leaf
+from .assignment import apply, check_writable, everything, resolve, store
+from .container import Container, wrap
+
+
+def _plain(x: Container, index: Any, op: str) -> Any:
+    """Replace a vector in an index, such as the mask ``x > 0``, with its buffer."""
+    if isinstance(index, tuple):
+        return tuple([_plain(x, part, op) for part in index])
+    if isinstance(index, str):
+        raise TypeError(f"{op}: a name cannot be one of several indices; use x[{index!r}][...]")
+    if isinstance(index, Container):
+        merge(x._axis, index._axis, op)
+        return index._data
+    return index
+
+
+def _keeps_names(index: Any, ndim: int) -> bool:
+    """Tell whether an index touches only the batch dimensions."""
+    parts = index if isinstance(index, tuple) else (index,)
+    if any(part is ... for part in parts[:-1]):
+        return False
+    return sum(_dimensions(part) for part in parts) < ndim
+
+
+def _dimensions(part: Any) -> int:
+    """Count the dimensions that one part of an index uses up."""
+    if part is None or part is ... or isinstance(part, bool | np.bool_):
+        return 0
+    if isinstance(part, list):
+        part = np.asarray(part)
+    backend = backend_of(part)
+    return int(part.ndim) if backend is not None and backend.dtype_of(part) == "bool" else 1
+
+
+def read_at(x: Container, index: Any) -> Any:
+    index, data, backend = _plain(x, index, "index"), x._data, x._backend
+    found = backend.call(data, data.__getitem__, index)
+    return wrap(found, x._axis, backend) if _keeps_names(index, data.ndim) else found
+
+
+def write_at(x: Container, index: Any, value: Any) -> None:
+    op = "assignment"
+    index, data, backend = _plain(x, index, op), x._data, x._backend
+    check_writable(data, backend, None, op, "")
+    target = backend.call(data, data.__getitem__, index)
+    if is_record(value):
+        whole = isinstance(index, slice) and index == slice(None)
+        if not (whole or _keeps_names(index, data.ndim)):
+            raise TypeError(f"{op}: this index has no names, so it takes a number or an array")
+        changes = resolve(everything(x._axis, value, x._path), op, complete=True)
+        value = apply(backend.zeros_like(target), backend, changes, op, fresh=True)
+    elif (leaf := as_leaf(value)) is None:
+        raise not_a_leaf(op, x._path or "data", value)
+    else:
+        value = leaf
+    store(data, backend, data, index, value, tuple(target.shape), x._path or "data")
