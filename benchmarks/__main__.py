@@ -20,6 +20,8 @@ libraries = "numpy scipy torch jax numba optree tensordict cupy-cuda12x cupy-cud
 print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
 print(", ".join(f"{name} {installed[name]}" for name in libraries if name in installed))
 
+print("accelerator:", "on" if import_module("componentvec").accelerated else "off")
+
 import_module("benchmarks.measure").Effort.quick = options.quick
 for suite in options.suites or SUITES:
     print(f"\n## {suite}\n", flush=True)

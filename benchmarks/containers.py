@@ -40,25 +40,24 @@ def run() -> None:
 
 def _access() -> None:
     x, small = ComponentVector(layers()), ComponentVector(a=np.ones(600), b=np.ones((20, 20)))
-    p = ComponentVector(hare={"birth": 1})
     names = {
-        **{"ComponentVector": ComponentVector, "x": x, "y": x.data, "axis": x.axis, "p": p},
+        **{"ComponentVector": ComponentVector, "exp": np.exp, "x": x, "y": x.data, "axis": x.axis},
         **{"u": small, "v": small.copy(), "a": small.data, "b": small.data.copy()},
+        "p": ComponentVector(g={"b": 1}),
     }
     one_slice = "one `y[a:b].reshape(…)`", "y[1056:2080].reshape(32, 32)"
-    compare("wrap a buffer", "ComponentVector(y, axis)", *one_slice, 2, names=names)
-    compare("repeated read of `x.layer.W`", "x.layer1.W", *one_slice, 0.4, names=names)
-    compare("wrap, then a first read", "ComponentVector(y, axis).layer1.W", *one_slice, names=names)
-    compare("read a nested scalar", "p.hare.birth", "`y[i]`", "y[0]", names=names)
-    compare("`x + y`, 1,000 values", "u + v", "bare arrays", "a + b", 2, names=names)
-    compare("`2 * x`, 1,000 values", "2 * u", "bare arrays", "2 * a", names=names)
-    compare(
-        "`np.exp(x)`, 1,000 values",
-        "exp(u)",
-        "bare arrays",
-        "exp(a)",
-        names=names | {"exp": np.exp},
-    )
+    for case in [
+        ("wrap a buffer", "ComponentVector(y, axis)", *one_slice, 1),
+        ("wrap, then a first read", "ComponentVector(y, axis).layer1.W", *one_slice, 3.5),
+        ("repeated read of `x.layer.W`", "x.layer1.W", *one_slice, 0.3),
+        ("read a nested scalar", "p.g.b", "`y[i]`", "y[0]", 1.2),
+        ('`x["g.b"] = 2.0`', 'p["g.b"] = 2.0', "`y[i] = 2.0`", "y[0] = 2.0", 3),
+        ("`x + y`, 1,000 values", "u + v", "bare arrays", "a + b", 1.6),
+        ("`2 * x`, 1,000 values", "2 * u", "bare arrays", "2 * a", 1.6),
+        ("`x + array`, 1,000 values", "u + b", "bare arrays", "a + b", 1.8),
+        ("`np.exp(x)`, 1,000 values", "exp(u)", "bare arrays", "exp(a)", 2),
+    ]:
+        compare(*case, names=names)
 
 
 def _packing(torch: Any, optree: Any) -> None:
@@ -72,7 +71,7 @@ def _packing(torch: Any, optree: Any) -> None:
             "pack(tree, axis)",
             "hand ravel and concatenate",
             "by_hand(tree)",
-            1.3,
+            0.7,
             names=names,
         )
     if torch:

@@ -115,9 +115,16 @@ def run() -> None:
         ComponentVector(hare={"birth": 0.5, "eaten": 0.025}, lynx={"death": 0.8, "fed": 0.025}),
     )
     for work, fun, hand, start, target, parameters in [
-        ("in place, four 4 × 3 blocks", blocks, blocks_by_hand, BLOCKS, 1.2, None),
-        ("in place, five scalars", scalars, scalars_by_hand, SCALARS, 2, None),
-        ("returning a mapping, five scalars", scalars_returning, scalars_by_hand, SCALARS, 3, None),
+        ("in place, four 4 × 3 blocks", blocks, blocks_by_hand, BLOCKS, 0.8, None),
+        ("in place, five scalars", scalars, scalars_by_hand, SCALARS, 1, None),
+        (
+            "returning a mapping, five scalars",
+            scalars_returning,
+            scalars_by_hand,
+            SCALARS,
+            1.6,
+            None,
+        ),
         ("in place, two scalars and four parameters", rates, rates_by_hand, u, None, p),
         ("in place, a field of a million values", field, field_by_hand, FIELD, None, None),
     ]:

@@ -116,6 +116,7 @@ def within_range(number: Any, name: str) -> Any:
     largest, overflow = _FLOAT_RANGES.get(name, _FLOAT_RANGES["float64"])
     size = abs(value)
     if not largest < size < math.inf:
-        return number
+        huge = isinstance(value, int) and size >= 2**63  # PyTorch takes no such integer
+        return float(value) if huge and name in _FLOAT_RANGES else number
     # Just past the largest value, a number rounds down to it. PyTorch would refuse that one.
     return math.copysign(largest, value) if size < overflow else None

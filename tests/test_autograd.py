@@ -196,3 +196,74 @@ def test_the_meta_device_needs_no_trip_to_the_host():
             attempt()
     with pytest.raises(TypeError, match="'a' is torch on meta but 'b' is torch on cpu"):
         ComponentVector(a=W, b=torch.ones(1))
+
+
+def read_in_grad_under_no_grad(x):
+    with torch.no_grad():
+        torch.func.grad(lambda s: (s * x.layer.b).sum())(x.data.new_ones(()))
+
+
+def read_in_export(x):
+    class Reads(torch.nn.Module):
+        def forward(self, s):
+            return s * x.layer.b
+
+    torch.export.export(Reads(), (x.data.new_ones(()),), strict=False)
+
+
+def read_in_make_fx(x):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    make_fx(lambda s: s * x.layer.b)(x.data.new_ones(()))
+
+
+def read_in_fake_mode(x):
+    with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
+        _ = x.layer.b
+
+
+def read_in_inference_mode(x):
+    with torch.inference_mode(), torch.enable_grad():
+        _ = x.layer.b
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize(
+    "first",
+    [
+        read_in_grad_under_no_grad,
+        read_in_export,
+        read_in_make_fx,
+        read_in_fake_mode,
+        read_in_inference_mode,
+        lambda x: torch.func.vmap(lambda s: s * x.layer.b)(x.data.new_ones(3)),
+        lambda x: x.layer.b.register_hook(lambda gradient: 0 * gradient),
+        lambda x: x.layer.b.retain_grad(),
+    ],
+)
+def test_a_read_leaves_nothing_behind(tensors, first):
+    x = leaf_vector(tensors)
+    first(x)
+    assert type(x.layer.b) is torch.Tensor
+    (x.k + (x.layer.b**2).sum()).backward()
+    tensors.check(x.data.grad, [1, *[0] * 6, 16, 18])
+
+
+def test_backward_is_one_pass_for_repeated_reads_and_inside_vmap(tensors):
+    x = leaf_vector(tensors)
+    inside = torch.func.vmap(lambda s: s * x.k + x.layer.b.sum())(x.data.new_ones(3))
+    names = graph(inside.sum() + x.k + x.k)
+    assert [name for name in names if "Split" in name or "Slice" in name] == [
+        "SplitWithSizesBackward0"
+    ]
+
+
+def test_a_leaf_that_requires_grad_takes_a_mapping_in_every_spelling(tensors):
+    x = leaf_vector(tensors, Axis(weight=2, bias=()))
+    x.data = {"weight": 1.0, "bias": 2.0}
+    tensors.check(x, [1, 1, 2])
+    x[:] = {"weight": 3.0, "bias": 4.0}
+    x[["bias"]] = 5.0
+    x[["weight"]] = {"weight": [6, 7]}
+    tensors.check(x, [6, 7, 5])
+    assert x.data.is_leaf

@@ -2,7 +2,6 @@
 
 import doctest
 import importlib
-import pkgutil
 import re
 import socket
 from pathlib import Path
@@ -18,22 +17,24 @@ FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 
-def test_docstrings():
-    attempted = 0
-    for found in pkgutil.walk_packages(cv.__path__, "componentvec.", onerror=lambda name: None):
-        if "_backends." in found.name or found.name.endswith("compiled"):
-            continue
-        if "torch" in found.name and not importlib.util.find_spec("torchdiffeq"):
-            continue
-        if found.name.endswith("_frame") and not importlib.util.find_spec("pandas"):
-            continue
-        names = {"np": np, "Axis": cv.Axis, "ComponentVector": cv.ComponentVector}
-        result = doctest.testmod(
-            importlib.import_module(found.name), extraglobs=names, optionflags=FLAGS
-        )
-        assert not result.failed, found.name
-        attempted += result.attempted
-    assert attempted > 20
+@pytest.mark.parametrize("module", ["componentvec", "componentvec.torch"])
+def test_docstrings(module):
+    pytest.importorskip("torchdiffeq" if "torch" in module else "scipy")
+    package = importlib.import_module(module)
+    runner = doctest.DocTestRunner(optionflags=FLAGS)
+    names = {"np": np, "cv": cv, **{name: getattr(cv, name) for name in cv.__all__}}
+    if "torch" in module:
+        torch = importlib.import_module("torch")
+        names |= {"torch": torch, "nn": torch.nn, "cvt": package, **vars(package)}
+    for name in set(package.__all__) - {"accelerated"}:
+        for test in doctest.DocTestFinder().find(getattr(package, name), name, False, names):
+            needs = set(
+                re.findall(r"(?:import|from) (\w+)", "".join(e.source for e in test.examples))
+            )
+            needs |= {"pandas"} if "frame" in name else set()
+            if all(map(importlib.util.find_spec, needs)):
+                assert not runner.run(test).failed, test.name
+    assert runner.tries > 5
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -252,7 +252,7 @@ def _build(names: tuple[str, ...], nodes: tuple[Node, ...], cls: Any) -> Axis:
             size += node.size
             count += node._count
             weight += node._weight
-            depth = max(depth, node._depth)
+            depth = node._depth if node._depth > depth else depth
             declared = declared or node._plain is not None
         else:
             size += math.prod(node)
@@ -286,7 +286,7 @@ def _build(names: tuple[str, ...], nodes: tuple[Node, ...], cls: Any) -> Axis:
         "_plain": stripped,
         "_count": count,
         "_depth": depth + 1,
-        "_hash": hash((names, nodes)),
+        "_hash": hash((names, *[n._hash if type(n) is Axis else n for n in nodes])),
         "_identity": str(id(axis)),
         "_leaf_shapes": None,
     }

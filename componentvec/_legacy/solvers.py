@@ -27,18 +27,18 @@ class _Group(tuple[Any, ...]):
         return super().__new__(cls, fields)
 
 
-# A flat function was stored as an object, and then as the attribute `__call__` of that.
 
 
-class _Function(_Fields):
-    @property
-    def __call__(self) -> Any:
-        function = flat_callbacks.FlatFunction(self.f, self.axis)
-        function.__setstate__({i: layout.axis for i, layout in self.layouts.items()})
-        return function
+class _Function(flat_callbacks.FlatFunction):
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        object.__setattr__(self, "__class__", flat_callbacks.FlatFunction)
+        self.f, self.axis = state["f"], state["axis"]
+        self.__setstate__({i: layout.axis for i, layout in state["layouts"].items()})
 
 
 class _Rhs(_Fields):
+    """A right-hand side was stored as the attribute `__call__` of this."""
+
     inplace = False
 
     @property

@@ -93,15 +93,15 @@ typedef struct {
 } Call;
 
 static inline bool
-parse(Call *call, PyObject *const *args, size_t nargsf, PyObject *keywords)
+parse(Call *call, Rhs *rhs, PyObject *args, PyObject *keywords)
 {
-    Py_ssize_t count = PyVectorcall_NARGS(nargsf) - 3;
-    if (count < 0 || count > MAX_EXTRA || keywords || !PyObject_TypeCheck(args[0], rhs_type)) {
+    Py_ssize_t count = PyTuple_GET_SIZE(args) - 2;
+    if (count < 0 || count > MAX_EXTRA || (keywords && PyDict_GET_SIZE(keywords))) {
         return false;
     }
-    Rhs *rhs = (Rhs *)args[0];
-    *call = (Call){rhs, table_of(rhs->axis), args[1], (PyArrayObject *)args[2], args + 3, count};
-    return rhs->fun && is_state(args[2], call->table);
+    PyObject **given = &PyTuple_GET_ITEM(args, 0);
+    *call = (Call){rhs, table_of(rhs->axis), given[0], (PyArrayObject *)given[1], given + 2, count};
+    return rhs->fun && is_state(given[1], call->table);
 }
 
 /* Call ``function(t, state, [output,] *extra)``. */
@@ -179,15 +179,6 @@ call_returning(Call *call)
     return output;
 }
 
-METHOD(call_rhs)
-{
-    Call call;
-    if (!parse(&call, args, nargsf, keywords)) {
-        return OR_PYTHON(NULL);
-    }
-    return OR_PYTHON(call.rhs->inplace == Py_True ? call_in_place(&call) : call_returning(&call));
-}
-
 /* Borrow Numba's kernel for a signature: the state's dtype, then the axis and dtype of each extra
  * argument, or None for both. The last one is kept behind its signature, in a tuple. */
 static PyObject *
@@ -216,17 +207,17 @@ kernel_for(Call *call, PyObject **signature, Py_ssize_t length)
     return kernel;
 }
 
-METHOD(call_compiled_rhs)
+static PyObject *
+call_compiled(Call *call)
 {
-    Call call;
-    if (!parse(&call, args, nargsf, keywords) || PyArray_NDIM(call.flat) != 1) {
-        return OR_PYTHON(NULL);
+    if (PyArray_NDIM(call->flat) != 1) {
+        return NULL;
     }
     PyObject *values[MAX_EXTRA], *signature[2 * MAX_EXTRA + 1], **next = signature;
     Py_ssize_t count = 0;
-    *next++ = (PyObject *)PyArray_DESCR(call.flat);
-    for (; count < call.count; count++) {
-        PyObject *value = call.extra[count];
+    *next++ = (PyObject *)PyArray_DESCR(call->flat);
+    for (; count < call->count; count++) {
+        PyObject *value = call->extra[count];
         bool is_named = is_instance(value, known.container);
         values[count] = is_named ? data_of((Container *)value) : Py_NewRef(value);
         if (values[count] == NULL) {
@@ -236,9 +227,9 @@ METHOD(call_compiled_rhs)
         *next++ = is_named ? ((Container *)value)->axis : Py_None;
         *next++ = is_named && PyArray_NDIM(data) == 1 ? (PyObject *)PyArray_DESCR(data) : Py_None;
     }
-    PyObject *kernel = count == call.count ? kernel_for(&call, signature, next - signature) : NULL;
-    PyObject *output = kernel ? (PyObject *)new_like(call.flat, true) : NULL;
-    PyObject *result = output ? run(&call, kernel, (PyObject *)call.flat, output, values) : NULL;
+    PyObject *kernel = count == call->count ? kernel_for(call, signature, next - signature) : NULL;
+    PyObject *output = kernel ? (PyObject *)new_like(call->flat, true) : NULL;
+    PyObject *result = output ? run(call, kernel, (PyObject *)call->flat, output, values) : NULL;
     if (result == NULL) {
         Py_CLEAR(output);
     }
@@ -246,5 +237,18 @@ METHOD(call_compiled_rhs)
     while (count) {
         Py_DECREF(values[--count]);
     }
-    return OR_PYTHON(output);
+    return output;
+}
+
+PyObject *
+call_rhs(PyObject *self, PyObject *args, PyObject *keywords)
+{
+    Call call;
+    PyObject *output = NULL;
+    if (parse(&call, (Rhs *)self, args, keywords)) {
+        output = !Py_IS_TYPE(self, rhs_type)    ? call_compiled(&call)
+                 : call.rhs->inplace == Py_True ? call_in_place(&call)
+                                                : call_returning(&call);
+    }
+    return output || PyErr_Occurred() ? output : known.call_python(self, args, keywords);
 }

@@ -3,6 +3,7 @@
  * `torch.compile` does not trace a class with a compiled base, and a compiled `tp_setattro` would
  * make `object.__setattr__` raise. So the classes stay as Python made them. Each accelerated method
  * is still its Python function, whose bytecode the compiler reads, but calling it runs C first.
+ * Two slots that the compiler does not look at are replaced outright: `tp_getattro` and `tp_call`.
  */
 #define IMPORTS_NUMPY
 #include "speedups.h"
@@ -107,28 +108,24 @@ py_adopt(PyObject *module, PyObject *cls)
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
+/* This is called with `RightHandSide`, and later with its one subclass, which runs Numba. */
 static PyObject *
-py_connect_rhs(PyObject *module, PyObject *args)
+py_connect_rhs(PyObject *module, PyObject *cls)
 {
     static const char *const slots[] = {"_kept_du", "_kept_kernel", "_kept_u", "axis", "fun",
                                         "inplace", "op", NULL};
-    static const Method call[] = {{"__call__", call_rhs}, {NULL}};
-    if (!PyArg_ParseTuple(args, "O!", &PyType_Type, &rhs_type) ||
-        check_slots(rhs_type, slots) < 0 || accelerate(rhs_type, call) < 0) {
-        return NULL;
+    PyTypeObject *type = (PyTypeObject *)cls;
+    if (!PyType_Check(cls)) {
+        return PyErr_Format(PyExc_TypeError, "expected a class");
     }
-    Py_INCREF(rhs_type);
-    Py_RETURN_NONE;
-}
-
-static PyObject *
-py_connect_compiled_rhs(PyObject *module, PyObject *args)
-{
-    static const Method call[] = {{"__call__", call_compiled_rhs}, {NULL}};
-    PyTypeObject *type;
-    if (!PyArg_ParseTuple(args, "O!", &PyType_Type, &type) || accelerate(type, call) < 0) {
-        return NULL;
+    if (rhs_type == NULL || !PyType_IsSubtype(type, rhs_type)) {
+        if (check_slots(type, slots) < 0) {
+            return NULL;
+        }
+        rhs_type = (PyTypeObject *)Py_NewRef(cls);
+        known.call_python = type->tp_call;
     }
+    type->tp_call = call_rhs;
     Py_RETURN_NONE;
 }
 
@@ -160,8 +157,7 @@ FUNCTION(snapshot, 2, snapshot(args[0], args[1]))
 
 static PyMethodDef functions[] = {
     {"connect", py_connect, METH_VARARGS, NULL},
-    {"connect_rhs", py_connect_rhs, METH_VARARGS, NULL},
-    {"connect_compiled_rhs", py_connect_compiled_rhs, METH_VARARGS, NULL},
+    {"connect_rhs", py_connect_rhs, METH_O, NULL},
     {"adopt", py_adopt, METH_O, NULL},
     FASTCALL(gather),
     FASTCALL(infer),

@@ -195,6 +195,9 @@ pack_into(PyArrayObject *out, Py_ssize_t start, Py_ssize_t size, PyObject *value
     if (PyArray_NDIM(out) != 1 || !PyArray_ISWRITEABLE(out) || !are_leaves(values, shapes)) {
         return DECLINED;
     }
+    if (size > 1 && PyArray_STRIDE(out, 0) == 0) { /* the order of the writes would matter */
+        return DECLINED;
+    }
     Span whole, span;
     cut_flat(&whole, out, start, size);
     Py_ssize_t count = PyList_GET_SIZE(values), at = start;

@@ -188,7 +188,7 @@ new_group(Container *x, Entry *entry)
     if (group == NULL) {
         return NULL;
     }
-    Py_ssize_t offset = x->offset == Py_None ? 0 : PyLong_AsSsize_t(x->offset);
+    Py_ssize_t offset = x->offset == Py_None ? 0 : as_length(x->offset);
     PyObject *start = PyLong_FromSsize_t(offset + entry->start);
     PyObject *path = PyUnicode_GET_LENGTH(x->path) ? PyUnicode_Concat(x->path, known.dot)
                                                    : Py_NewRef(known.empty);
@@ -236,14 +236,20 @@ static inline PyObject *
 read_scalar(PyArrayObject *buffer, Py_ssize_t position)
 {
     char *at = PyArray_BYTES(buffer) + position * PyArray_STRIDE(buffer, 0);
-    if (PyArray_TYPE(buffer) != NPY_DOUBLE || PyArray_ISBYTESWAPPED(buffer)) {
+    if (!holds_doubles(PyArray_DESCR(buffer))) {
         return PyArray_Scalar(at, PyArray_DESCR(buffer), (PyObject *)buffer);
     }
-    PyDoubleScalarObject *scalar = PyObject_New(PyDoubleScalarObject, &PyDoubleArrType_Type);
-    if (scalar) {
-        memcpy(&scalar->obval, at, sizeof(double));
+    /* Most scalars die within their expression, so a few take turns, as `zip`'s tuple does. */
+    static PyDoubleScalarObject *recent[8];
+    static size_t turn;
+    PyDoubleScalarObject **scalar = &recent[turn++ % Py_ARRAY_LENGTH(recent)];
+    if (*scalar == NULL || Py_REFCNT(*scalar) != 1) {
+        Py_XSETREF(*scalar, PyObject_New(PyDoubleScalarObject, &PyDoubleArrType_Type));
     }
-    return (PyObject *)scalar;
+    if (*scalar) {
+        memcpy(&(*scalar)->obval, at, sizeof(double));
+    }
+    return Py_XNewRef((PyObject *)*scalar);
 }
 
 static inline PyObject *

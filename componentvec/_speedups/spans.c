@@ -28,7 +28,7 @@ cut(Span *span, PyArrayObject *buffer, Py_ssize_t start, PyObject *shape)
     npy_intp step = PyArray_STRIDE(buffer, batch), room = PyArray_DIM(buffer, batch) - start;
     npy_intp extent = 1; /* the size, if empty dimensions counted as 1 */
     for (int i = span->ndim - 1; i >= batch; i--) {
-        npy_intp length = PyLong_AsSsize_t(PyTuple_GET_ITEM(shape, i - batch));
+        npy_intp length = as_length(PyTuple_GET_ITEM(shape, i - batch));
         if (length < 0 || (double)extent * (double)length > (double)(NPY_MAX_INTP / 64)) {
             PyErr_Clear();
             return false;

@@ -51,6 +51,7 @@ typedef struct {
     Py_ssize_t table_slot;
     vectorcallfunc run_python;
     getattrofunc getattr_python;
+    ternaryfunc call_python;
 } Known;
 
 extern Known known;
@@ -68,6 +69,23 @@ or_python(PyObject *result, PyObject *plain, PyObject *const *args, size_t nargs
           PyObject *keywords)
 {
     return result || PyErr_Occurred() ? result : run_python(plain, args, nargsf, keywords);
+}
+
+/* `PyLong_AsSsize_t`, without the call for a small integer. */
+static inline Py_ssize_t
+as_length(PyObject *number)
+{
+    PyLongObject *integer = (PyLongObject *)number;
+#if PY_VERSION_HEX >= 0x030C0000
+    if (PyLong_CheckExact(number) && PyUnstable_Long_IsCompact(integer)) {
+        return PyUnstable_Long_CompactValue(integer);
+    }
+#else
+    if (PyLong_CheckExact(number) && (Py_SIZE(number) == 0 || Py_SIZE(number) == 1)) {
+        return Py_SIZE(number) ? (Py_ssize_t)integer->ob_digit[0] : 0;
+    }
+#endif
+    return PyLong_AsSsize_t(number);
 }
 
 /* tables.c. A table belongs to its axis, and borrows the axis's nodes. */
@@ -161,7 +179,7 @@ buffer_of(Container *x, Table *table, Py_ssize_t *offset)
         *offset = 0;
         return last_length(buffer) == table->size ? buffer : NULL;
     }
-    *offset = PyLong_AsSsize_t(x->offset);
+    *offset = as_length(x->offset);
     return *offset >= 0 && *offset <= last_length(buffer) - table->size ? buffer : NULL;
 }
 
@@ -193,6 +211,18 @@ METHOD(new_vector);
 METHOD(getitem);
 
 /* storing.c */
+
+static inline bool
+is_double(PyObject *value)
+{
+    return PyFloat_CheckExact(value) || Py_IS_TYPE(value, &PyDoubleArrType_Type);
+}
+
+static inline bool
+holds_doubles(PyArray_Descr *dtype)
+{
+    return dtype->type_num == NPY_DOUBLE && PyArray_ISNBO(dtype->byteorder);
+}
 
 bool is_number(PyObject *value);
 bool accepts(const Span *span, PyObject *value, bool alone);
@@ -231,8 +261,7 @@ typedef struct {
 
 extern PyTypeObject *rhs_type;
 PyObject *snapshot(PyObject *array, PyObject *axis);
-METHOD(call_rhs);
-METHOD(call_compiled_rhs);
+PyObject *call_rhs(PyObject *self, PyObject *args, PyObject *keywords);
 
 #ifdef __GNUC__
 #pragma GCC visibility pop

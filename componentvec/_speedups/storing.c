@@ -23,12 +23,6 @@ kind_of_dtype(int type)
                                        : COMPLEX;
 }
 
-static inline bool
-is_double(PyObject *value)
-{
-    return PyFloat_CheckExact(value) || Py_IS_TYPE(value, &PyDoubleArrType_Type);
-}
-
 static inline Kind
 kind_of_number(PyObject *value)
 {
@@ -81,7 +75,7 @@ is_in_range(PyObject *value, Kind kind, PyArray_Descr *dtype)
 static inline bool
 convert(Cell *cell, PyObject *value, PyArray_Descr *dtype)
 {
-    if (dtype->type_num == NPY_DOUBLE && PyArray_ISNBO(dtype->byteorder) && is_double(value)) {
+    if (holds_doubles(dtype) && is_double(value)) {
         cell->number = PyFloat_AS_DOUBLE(value);
         return true;
     }

@@ -36,6 +36,12 @@ write_entry(Container *x, Table *table, Entry *entry, PyObject *value)
     if (entry->is_group) {
         return write_group(buffer, offset + entry->start, entry, value);
     }
+    if (PyTuple_GET_SIZE(entry->node) == 0 && PyArray_NDIM(buffer) == 1 &&
+        holds_doubles(PyArray_DESCR(buffer)) && is_double(value)) { /* the commonest write */
+        char *at = PyArray_BYTES(buffer) + (offset + entry->start) * PyArray_STRIDE(buffer, 0);
+        memcpy(at, &((PyFloatObject *)value)->ob_fval, sizeof(double));
+        return DONE;
+    }
     Span span;
     if (!cut(&span, buffer, offset + entry->start, entry->node)) {
         return DECLINED;

@@ -1,0 +1,141 @@
+"""Stored objects keep loading, and new pickles name nothing private."""
+
+import copy
+import io
+import pickle
+import pickletools
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import stored_samples as samples
+
+import componentvec as cv
+from componentvec import Axis, ComponentList, ComponentVector
+
+DATA = Path(__file__).parent / "data/c707419"
+
+
+@pytest.fixture(params=["first release", "today"])
+def load(request):
+    def load(name):
+        for library in {"torch", "jax", "numba"} & set(name.split("-")):
+            pytest.importorskip(library)
+        if request.param == "today":
+            stored = pickle.dumps(samples.SAMPLES[name]())
+        else:
+            stored = (DATA / f"{name}.pickle").read_bytes()
+        again = pickle.dumps(pickle.loads(stored))
+        texts = [text for _, text, _ in pickletools.genops(again) if isinstance(text, str)]
+        assert not [text for text in texts if text.startswith("componentvec") and "._" in text]
+        return pickle.loads(again)
+
+    return load
+
+
+@pytest.mark.parametrize("name", ["solution", "solution-torch", "solution-jax"])
+def test_a_dense_solution(load, name):
+    sol = load(name)
+    assert type(sol) is type(samples.solution())
+    assert type(sol(0.5).data) is type(sol.u.data)
+    assert (sol(0.5).axis, sol(0.5).dtype) == (samples.AXIS, sol.u.dtype)
+    np.testing.assert_allclose(sol([0.5]).g.v, np.exp(-0.5) * np.array([[1, 2]]), rtol=1e-4)
+
+
+def test_a_fit_and_a_minimum(load):
+    fit, minimum, fresh = load("fit"), load("minimum"), samples.SAMPLES["fit"]()
+    assert type(fit) is type(fresh)
+    for found in (fit, minimum):
+        np.testing.assert_allclose(found.x, fresh.x, rtol=1e-4)
+        assert "rate" in repr(found)
+    np.testing.assert_allclose(fit.stderr, fresh.stderr, rtol=1e-4)
+    assert fit.cov["rate", "rate"] == pytest.approx(fit.stderr.rate**2)
+    assert minimum.hess_inv.todense().shape == (3, 3)
+
+
+def test_a_flat_function_keeps_the_order_of_its_first_call(load):
+    assert load("function")([-1.0, 2, 3]).tolist() == [5, -1]
+
+
+@pytest.mark.parametrize("name", ["rhs", "rhs-in-place", "rhs-numba"])
+def test_a_right_hand_side(load, name):
+    if name == "rhs-numba" and sys.version_info[:2] != (3, 11):
+        pytest.skip("Numba stores bytecode, which belongs to one version of Python")
+    assert load(name)(0.0, np.array([1.0, 2, 3])).tolist() == [1, -2, -3]
+
+
+def test_a_struct(load):
+    scene = load("struct")
+    assert (type(scene), type(scene.others[0])) == (samples.Scene, samples.Point)
+    assert scene.data.tolist() == [1, 2, 3, 4]
+
+
+def test_a_struct_whose_class_was_stored_too():
+    pytest.importorskip("cloudpickle")
+    x = pickle.loads((DATA / "struct-by-value.pickle").read_bytes())
+    assert (x + type(x)(a=5)).to_dict() == {"a": 6, "b": 4}
+
+
+def test_a_bound_model(load):
+    model, torch = load("model-torch"), pytest.importorskip("torch")
+    with pytest.raises(RuntimeError, match="copy of a bound"):
+        model(torch.ones(2))
+    assert cv.torch.bind(model).data.tolist() == [1, 2, 3]
+    assert model(torch.ones(2)).item() == 6
+
+
+@pytest.mark.parametrize("name", ["public-names", "public-names-torch"])
+def test_public_functions_and_classes(load, name):
+    stored = load(name)
+    assert stored == {key: getattr(cv.torch if "torch" in name else cv, key) for key in stored}
+
+
+def test_torch_loads_containers_under_their_public_names():
+    torch = pytest.importorskip("torch")
+    x = samples.SAMPLES["struct"]().to(backend="torch")
+    file = io.BytesIO()
+    torch.save([x, x.others, torch.outer(x, x)], file)
+    allowed = [ComponentVector, ComponentList, cv.ComponentMatrix, Axis]
+    with torch.serialization.safe_globals([*allowed, samples.Scene, samples.Point]):
+        y, items, matrix = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    assert (type(y.centre), items.y.tolist(), matrix.rows) == (samples.Point, [4], x.axis)
+
+
+def test_a_struct_from_a_script_leaves_the_globals_behind(python):
+    pytest.importorskip("cloudpickle")
+    python("""
+        from __future__ import annotations
+        import cloudpickle, threading, componentvec as cv
+        lock = threading.Lock()  # it cannot be pickled
+        class Outer(cv.Struct):
+            inner: Inner
+            other: OnlyForTypeCheckers = 3
+        class Inner(cv.Struct):
+            k: float = 2
+        open("class.pickle", "wb").write(cloudpickle.dumps(Outer))
+    """)
+    code = "import pickle; print(pickle.load(open('class.pickle', 'rb'))(inner={}).data)"
+    assert python(code).strip() == "[2. 3.]"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_deep_copy_keeps_a_vector_over_its_array(mutable, order):
+    x = mutable.vector(k=1, g={"v": [2, 3]})
+    data, y, z = copy.deepcopy([x.data, x, ComponentVector(x.data, x.axis)][::order])[::order]
+    assert y.data is z.data is data is not x.data
+
+
+def test_a_deep_copy_keeps_a_module_and_its_vector_together():
+    torch = pytest.importorskip("torch")
+    model = torch.nn.Module()
+    model.flat = torch.nn.Parameter(torch.ones(3))
+    model.theta = ComponentVector(model.flat, Axis(k=(), g={"v": 2}))
+    model.part = model.theta.g
+    for theta, twin in (
+        copy.deepcopy((model.theta, model)),
+        copy.deepcopy((model, model.theta))[::-1],
+    ):
+        assert theta.data is twin.flat is not model.flat
+        (theta.k + 2 * twin.part.v.sum()).backward()
+        assert twin.flat.grad.tolist() == [1, 2, 2]
