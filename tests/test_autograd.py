@@ -239,6 +239,7 @@ def read_in_inference_mode(x):
         lambda x: torch.func.vmap(lambda s: s * x.layer.b)(x.data.new_ones(3)),
         lambda x: x.layer.b.register_hook(lambda gradient: 0 * gradient),
         lambda x: x.layer.b.retain_grad(),
+        lambda x: setattr(x.layer.b, "data", x.data.new_zeros(2)),
     ],
 )
 def test_a_read_leaves_nothing_behind(tensors, first):
@@ -267,3 +268,13 @@ def test_a_leaf_that_requires_grad_takes_a_mapping_in_every_spelling(tensors):
     x[["weight"]] = {"weight": [6, 7]}
     tensors.check(x, [6, 7, 5])
     assert x.data.is_leaf
+
+
+def test_a_hook_serves_one_read_and_a_gradient_can_be_asked_of_a_name(tensors):
+    x, seen = leaf_vector(tensors), []
+    for _ in range(3):
+        b = x.layer.b
+        b.register_hook(seen.append)
+        b.sum().backward()
+    assert len(seen) == 3
+    tensors.check(torch.autograd.grad((x.layer.b**2).sum(), x.layer.b)[0], [16, 18])

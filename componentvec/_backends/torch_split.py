@@ -15,7 +15,9 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
-from torch._C import _functorch
+from torch import is_inference_mode_enabled
+from torch._C import _functorch, _is_tracing
+from torch.compiler import is_compiling
 from torch.utils._python_dispatch import (
     _get_current_dispatch_mode_stack,
     is_in_torch_dispatch_mode,
@@ -50,32 +52,37 @@ class SplittingReader:
         self.last: tuple[Any, _Split] | None = None
 
     def leaf(self, data: Array, start: int, stop: int, shape: Shape) -> Array:
-        tracked = data.requires_grad and torch.is_grad_enabled()
-        context = _context(data) if tracked and stop > start else None
+        tracked = data.requires_grad and stop > start and torch.is_grad_enabled()
+        context = _context(data) if tracked else None
         if context is None:
             return self.slicer.leaf(data, start, stop, shape)
         last = self.last
-        if last is None or last[0] != context:
+        view = last[1].take(start) if last is not None and last[0] == context else None
+        if view is None:
             last = self.last = context, _Split(data, self.axis)
-        # A new view each time, so that a hook on one read does not outlive it.
-        return last[1].piece(start).view(data.shape[:-1] + shape)
+            view = last[1].take(start)
+        return view
 
 
 def _context(data: Array) -> tuple[Any, ...] | None:
     """Return all that a split of `data` depends on, or None if it must not be kept."""
-    if torch.compiler.is_compiling() or torch._C._is_tracing() or torch.is_inference_mode_enabled():
+    if is_compiling() or _is_tracing() or is_inference_mode_enabled():
         return None
     modes = _get_current_dispatch_mode_stack() if is_in_torch_dispatch_mode() else None
-    if _functorch.is_functorch_wrapped_tensor(data):  # it lives as long as its transformation
+    where = None if modes else address(data)
+    if where is None and _functorch.is_functorch_wrapped_tensor(data):
+        # Such a tensor lasts as long as its transformation, and so does a split made there.
         current = _functorch.maybe_get_level(data) == _functorch.maybe_current_level()
         return (data._version, data.grad_fn, modes) if current else None
-    if modes == []:  # a tracer that PyTorch keeps on another stack
-        return None
-    return data._version, data.grad_fn, modes, None if modes else address(data)
+    # With an empty stack, the mode is a tracer that PyTorch keeps on another one.
+    return None if modes == [] else (data._version, data.grad_fn, modes, where)
 
 
 class _Split:
-    """The flat pieces of a buffer, by where each starts."""
+    """The views of all the leaves, by where each starts.
+
+    Making them in one go costs a third less than making each between the layers of a model.
+    """
 
     def __init__(self, data: Array, axis: Axis) -> None:
         if axis not in _cuts:
@@ -83,21 +90,26 @@ class _Split:
             sizes = [n.size if isinstance(n, Axis) else math.prod(n) for n in nodes]
             _cuts[axis] = sizes, list(zip(accumulate(sizes, initial=0), nodes, strict=False))
         sizes, layout = _cuts[axis]
+        self.data, batch = data, tuple(data.shape[:-1])
+        self.leaves: dict[int, Array] = {}
+        self.lists: list[tuple[int, Axis, Array]] = []
+        self.taken: set[int] = set()
         # The pieces of an ordinary tensor outlive any transformation that they are first read in.
         inside = _functorch.is_functorch_wrapped_tensor(data)
         with nullcontext() if inside else torch._C._DisableFuncTorch():
-            pieces = data.split_with_sizes(sizes, -1)
-        self.leaves: dict[int, Array] = {}
-        self.lists: list[tuple[int, Axis, Array]] = []
-        for (start, node), piece in zip(layout, pieces, strict=True):
-            if isinstance(node, Axis):
-                self.lists.append((start, node, piece))
-            elif 0 not in node:
-                self.leaves[start] = piece
+            for (start, node), piece in zip(layout, data.split_with_sizes(sizes, -1), strict=True):
+                if isinstance(node, Axis):
+                    self.lists.append((start, node, piece))
+                elif 0 not in node:
+                    self.leaves[start] = piece if len(node) == 1 else piece.view(batch + node)
 
-    def piece(self, start: int) -> Array:
-        """Return the non-empty leaf at `start`, opening the long lists that it lies in."""
-        while start not in self.leaves:
+    def take(self, start: int) -> Array | None:
+        """Return the non-empty leaf at `start`, unless an earlier reader has left a mark on it."""
+        if start in self.taken:
+            view = self.leaves[start]
+            moved = _storage(view) != _storage(self.data)  # by an assignment to its `data`
+            return None if view._backward_hooks or view.retains_grad or moved else view
+        while start not in self.leaves:  # it lies in a long list
             offset, axis, piece = next(
                 entry for entry in self.lists if entry[0] <= start < entry[0] + entry[1].size
             )
@@ -105,7 +117,13 @@ class _Split:
             self.leaves |= {offset + at: view for at, view in inner.leaves.items()}
             # Inner lists come first, so that they are found before the one that holds them.
             self.lists[:0] = [(offset + at, node, part) for at, node, part in inner.lists]
+        self.taken.add(start)
         return self.leaves[start]
+
+
+def _storage(tensor: Array) -> int | None:
+    start = None if is_in_torch_dispatch_mode() else address(tensor)
+    return start and start - tensor.storage_offset() * tensor.element_size()
 
 
 def _pieces(axis: Axis) -> Iterator[Axis | Shape]:

@@ -27,8 +27,6 @@ class _Group(tuple[Any, ...]):
         return super().__new__(cls, fields)
 
 
-
-
 class _Function(flat_callbacks.FlatFunction):
     def __setstate__(self, state: dict[Any, Any]) -> None:
         object.__setattr__(self, "__class__", flat_callbacks.FlatFunction)
