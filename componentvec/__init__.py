@@ -10,9 +10,19 @@ from ._matrix import linalg as _linalg  # noqa: F401 (it registers itself)
 from ._matrix.matrix import ComponentMatrix
 from ._speedups import accelerated
 from ._vector import accelerate as _accelerate  # noqa: F401 (it connects the accelerator)
-from ._vector.constructors import full, getaxis, getdata, pack, replace, zeros, zeros_like
+from ._vector.constructors import (
+    from_frame,
+    full,
+    getaxis,
+    getdata,
+    pack,
+    replace,
+    zeros,
+    zeros_like,
+)
 from ._vector.lists import ComponentList
 from ._vector.struct import Struct
+from ._vector.summaries import map_leaves, reduce_batch
 from ._vector.vector import ComponentVector
 
 __version__ = "0.1.0"
@@ -27,26 +37,30 @@ __all__ = [
     "differential_evolution",
     "flat_function",
     "flat_rhs",
+    "from_frame",
     "full",
     "getaxis",
     "getdata",
     "is_available",
     "least_squares",
     "load",
+    "map_leaves",
     "minimize",
     "pack",
     "plot",
+    "reduce_batch",
     "replace",
     "root",
     "save",
     "solve_ivp",
     "to_frame",
+    "to_xarray",
     "zeros",
     "zeros_like",
 ]
 
 if _TYPE_CHECKING:
-    from ._display.frames import to_frame
+    from ._display.frames import to_frame, to_xarray
     from ._display.plots import plot
     from ._files import load, save
     from ._solvers.callbacks.flat import flat_function, flat_rhs
@@ -61,6 +75,7 @@ else:
         "load": "._files",
         "save": "._files",
         "to_frame": "._display.frames",
+        "to_xarray": "._display.frames",
         "plot": "._display.plots",
         "differential_evolution": "._solvers.evolution",
         "flat_function": "._solvers.callbacks.flat",

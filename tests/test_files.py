@@ -263,3 +263,73 @@ def test_pickles_of_the_first_release_keep_opening():
     x, items, matrix = pickle.loads((DATA / "version1.pickle").read_bytes())
     assert (x.layer.W[1, 1, 1], items.m.tolist()) == (12, [[5, 6], [13, 14]])
     assert (matrix.rows, matrix.cols) == (None, x.axis)
+
+
+def test_no_flipped_bit_in_an_npz_goes_unnoticed(tmp_path):
+    path, x = tmp_path / "x.npz", ComponentVector(a=1, g={"b": np.arange(600.0)})
+    cv.save(path, x)
+    whole = path.read_bytes()
+    directory = whole.index(b"PK\1\2")
+    header = whole.index(b"g.b.npy")
+    for at in [*range(header - 30, header + 160), *range(directory, len(whole))]:
+        for bit in range(8):
+            path.write_bytes(whole[:at] + bytes([whole[at] ^ 1 << bit]) + whole[at + 1 :])
+            try:
+                found = cv.load(path)
+            except ValueError as error:
+                found = str(error)
+            assert "x.npz" in found if isinstance(found, str) else (found == x).data.all()
+
+
+def test_a_name_that_is_too_long_and_an_entry_that_is_text(tmp_path):
+    with pytest.raises(ValueError, match="x.npz.*longer than"):
+        cv.save(tmp_path / "x.npz", ComponentVector({"n" * 70_000: 1}))
+    assert not list(tmp_path.iterdir())
+    np.savez(tmp_path / "x.npz", k=1.0, note="text")
+    with pytest.raises(ValueError, match="x.npz.*'note'.*axis="):
+        cv.load(tmp_path / "x.npz")
+    assert cv.load(tmp_path / "x.npz", Axis(k=())).k == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs POSIX limits and users")
+def test_a_failed_write_and_a_protected_file(path, python):
+    python(f"""
+        import errno, os, resource, signal, tempfile, numpy as np, pytest, componentvec as cv
+        folder = tempfile.TemporaryDirectory()
+        name = os.path.join(folder.name, {path.name!r})
+        cv.save(name, cv.ComponentVector(k=1))
+        cv.load(name)
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))  # it acts as a full disk
+        with pytest.raises(OSError) as caught:
+            cv.save(name, cv.ComponentVector(k=np.ones(10_000)))
+        assert (caught.value.errno, caught.value.filename) == (errno.EFBIG, name)
+
+        os.chmod(name, 0o444)
+        os.chmod(folder.name, 0o777)
+        user = os.geteuid()
+        os.seteuid(user or 65534)  # nothing is protected against root
+        try:
+            with pytest.raises(PermissionError, match={path.name!r}):
+                cv.save(name, cv.ComponentVector(k=2))
+        finally:
+            os.seteuid(user)
+        assert cv.load(name).k == 1 and len(os.listdir(folder.name)) == 1
+    """)
+
+
+def test_bfloat16_is_read_from_one_version_of_a_file(tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    safetensors, path = pytest.importorskip("safetensors"), tmp_path / "x.safetensors"
+    axis, opened, real = Axis({f"w{i}": 2 for i in range(50)}), [], safetensors.safe_open
+
+    def open_during_saves(*args):
+        opened.append(real(*args))
+        if len(opened) < 4:
+            cv.save(path, cv.full(axis, len(opened), backend="torch", dtype="bfloat16"))
+        return opened[-1]
+
+    cv.save(path, cv.full(axis, 0, backend="torch", dtype="bfloat16"))
+    monkeypatch.setattr(safetensors, "safe_open", open_during_saves)
+    assert cv.load(path, backend="torch").data.unique().tolist() == [3]
+    assert len(opened) == 4

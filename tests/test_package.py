@@ -19,8 +19,9 @@ PACKAGE = Path(cv.__file__).parent
 def test_the_public_names():
     expected = """Axis ComponentList ComponentMatrix ComponentVector Struct accelerated
         differential_evolution
-        flat_function flat_rhs full getaxis getdata is_available least_squares load minimize pack
-        plot replace root save solve_ivp to_frame zeros zeros_like""".split()
+        flat_function flat_rhs from_frame full getaxis getdata is_available least_squares load
+        map_leaves minimize pack plot reduce_batch replace root save solve_ivp to_frame to_xarray
+        zeros zeros_like""".split()
     assert cv.__all__ == expected == [n for n in dir(cv) if n[0] != "_" and n != "torch"]
     for name in set(expected) - {"accelerated"}:
         assert getattr(cv, name).__doc__
@@ -65,7 +66,7 @@ def test_a_missing_library_names_its_extra(python):
 
 # A folder may import only from those in earlier rows.
 LAYERS = [
-    "_dtypes _extras _public",
+    "_dtypes _extras _public _warn",
     "_axis",
     "_speedups",
     "_backends",

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
-import re
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, KeysView, Mapping
@@ -15,26 +15,27 @@ import numpy as np
 
 from .._dtypes import dtype_name
 from .._public import public
+from .choosing import Choice, positions, select
 from .paths import (
     MAX_DEPTH,
     Branch,
     Items,
-    as_path,
+    ambiguous,
     describe,
     is_integer,
     join_path,
+    label,
     nest,
     too_deep,
 )
 from .records import record_dtype
-from .regions import Node, Region, Shape, find, leaves, locate
+from .regions import Node, Shape, find, leaves, locate
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+MAX_LABELS = 10**8  # they would take about 10 GB
 Slice = slice  # `Axis.slice` hides the built-in inside the class
-
-_LABEL = re.compile(r"(.+)\[([0-9]+(?:, ?[0-9]+)*)\]", re.DOTALL)
 
 
 @final
@@ -60,6 +61,7 @@ class Axis:
         "_identity",
         "_item",
         "_leaf_shapes",
+        "_member",
         "_names",
         "_nodes",
         "_numbered",
@@ -76,7 +78,8 @@ class Axis:
     _nodes: tuple[Node, ...]
     _entries: dict[str, tuple[int, int, Node]]  # name: (start, stop, node)
     _numbered: bool  # the names are 0 ... n-1, so below the root this is a list
-    _item: Axis | None  # the layout that all items share, if they are groups in order
+    _member: Node | None  # the layout that all members share, if they do
+    _item: Axis | None  # the same, if they are the groups of a list and lie in order
     _cls: Any  # the declared class, or None
     _plain: Axis | None  # this layout with no declared class anywhere; None if that is self
     _count: int  # leaves
@@ -112,13 +115,19 @@ class Axis:
 
     def labels(self) -> list[str]:
         """Return one label per value, such as ``"layer.W[0,1]"``."""
+        if self.size > MAX_LABELS:
+            raise ValueError(
+                f"labels: the axis has {self.size:,} values, and the limit is {MAX_LABELS:,}; "
+                "choose some paths first"
+            )
         labels = [
-            f"{path}[{','.join(map(str, index))}]" if shape else path
+            label(path, index)
             for path, _, shape in leaves(self)
-            for index in np.ndindex(*shape)
+            if 0 not in shape
+            for index in itertools.product(*map(range, shape))
         ]
         if len(set(labels)) < len(labels):
-            raise _ambiguous("labels", Counter(labels).most_common(1)[0][0])
+            raise ambiguous("labels", Counter(labels).most_common(1)[0][0])
         return labels
 
     def slice(self, path: str | int) -> Slice:
@@ -128,21 +137,11 @@ class Axis:
             raise ValueError(f"slice: the column {path!r} is not contiguous; use indices()")
         return Slice(region.start, region.stop)
 
-    def indices(self, path_or_label: str | int) -> NDArray[np.intp]:
-        """Return the flat positions of a path, a column or a label."""
-        text = as_path(path_or_label, "indices")
-        match = _LABEL.fullmatch(text)
-        if match and (leaf := find(self, match[1])) and isinstance(leaf.node, tuple):
-            index = tuple(map(int, match[2].split(",")))
-            shape = leaf.node
-            if len(index) == len(shape) and all(i < n for i, n in zip(index, shape, strict=True)):
-                if text in self:
-                    raise _ambiguous("indices", text)
-                start = leaf.start + int(np.ravel_multi_index(index, shape))
-                return Region(start, start + 1, (), leaf.columns).positions().ravel()
-            if text not in self:
-                raise KeyError(f"indices: no label {text!r}; {match[1]!r} has shape {shape}")
-        return locate(self, text, "indices").positions().ravel()
+    def indices(self, path_or_label: str | int | list[str]) -> NDArray[np.intp]:
+        """Return the flat positions of a path, a column, a label, a pattern, or a list of those."""
+        if isinstance(path_or_label, list):
+            return selection(self, path_or_label, "indices")[1]
+        return positions(self, path_or_label, "indices")
 
     def record_dtype(self, dtype: Any) -> np.dtype[np.void]:
         """Return the NumPy structured dtype with this layout, for compiled kernels.
@@ -152,8 +151,10 @@ class Axis:
         """
         return record_dtype(self, np.dtype(dtype_name(dtype, "record_dtype")))
 
-    def __getitem__(self, path: str | int) -> Any:
-        """Return a group's own axis, or a leaf's shape."""
+    def __getitem__(self, path: str | int | list[str]) -> Any:
+        """Return a group's own axis, a leaf's shape, or for a list of paths, the axis of those."""
+        if isinstance(path, list):
+            return _selected_axis(select(self, path, "Axis"))
         return locate(self, path, "Axis").node
 
     def __contains__(self, path: object) -> bool:
@@ -262,12 +263,11 @@ def _build(names: tuple[str, ...], nodes: tuple[Node, ...], cls: Any) -> Axis:
         raise too_deep("Axis", max(names, key=lambda n: getattr(entries[n][2], "_depth", 0)))
 
     digits = tuple(map(str, range(len(names)))) if "0" in entries else ()
-    item = None
-    if digits and names == digits and isinstance(first := nodes[0], Axis):
-        if all(node is first for node in nodes):
-            item = first
-        elif all(node == first for node in nodes):
-            item = plain(first)
+    member = nodes[0] if nodes else None
+    if not all(node is member for node in nodes):
+        alike = all(node == member for node in nodes)
+        member = None if not alike else plain(member) if isinstance(member, Axis) else member
+    item = member if digits and names == digits and isinstance(member, Axis) else None
     stripped = None
     if declared:
         stripped = group(names, tuple(plain(n) if isinstance(n, Axis) else n for n in nodes))
@@ -281,6 +281,7 @@ def _build(names: tuple[str, ...], nodes: tuple[Node, ...], cls: Any) -> Axis:
         "_entries": entries,
         "_weight": weight,
         "_numbered": bool(digits) and entries.keys() == set(digits),
+        "_member": member,
         "_item": item,
         "_cls": cls,
         "_plain": stripped,
@@ -311,10 +312,19 @@ def leaf_shapes(axis: Axis) -> list[Shape]:
     return shapes
 
 
-def _ambiguous(op: str, label: str) -> ValueError:
-    return ValueError(
-        f"{op}: {label!r} is ambiguous: it is a component's path and also one value of an array"
-    )
+def selection(axis: Axis, keys: list[Any], op: str) -> tuple[Axis, NDArray[np.intp]]:
+    """Return the axis of ``x[keys]``, and where each of its values lies in `x`."""
+    parts = select(axis, keys, op)
+    chosen = _selected_axis(parts)
+    found = np.empty(chosen.size, np.intp)
+    for part in parts:
+        found[chosen.slice(part.path)] = part.region.positions().ravel()
+    return chosen, found
+
+
+def _selected_axis(parts: list[Choice]) -> Axis:
+    specs = [(p.path, p.region.shape if p.region.columns else p.region.node) for p in parts]
+    return _parse_group(specs, "", 1)
 
 
 def _spec_items(spec: Any) -> Items | None:

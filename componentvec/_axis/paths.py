@@ -12,6 +12,7 @@ MAX_DEPTH = 64
 
 # An empty name cannot be told apart in a path, and no file format holds the other two.
 _ILLEGAL = re.compile(r"\A\Z|\A\.|\.\.|\.\Z|[\0\ud800-\udfff]")
+_INDEX = re.compile(r" *[0-9]{1,20} *(?:, *[0-9]{1,20} *)*\]")
 
 Items: TypeAlias = Iterable[tuple[Any, Any]]
 
@@ -109,3 +110,23 @@ def listing(names: Iterable[str]) -> str:
     """Quote the first few names."""
     first = [repr(name) for name in islice(names, 9)]
     return ", ".join(first if len(first) < 9 else [*first[:8], "..."])
+
+
+def label(path: str, index: Iterable[Any]) -> str:
+    """Name one value of a leaf."""
+    numbers = ",".join(map(str, index))
+    return f"{path}[{numbers}]" if numbers else path
+
+
+def split_label(text: str) -> tuple[str, tuple[int, ...]]:
+    """Return a label's path and index. Any other text has the index ``()``."""
+    path, _, rest = text.rpartition("[")
+    if not (path and _INDEX.fullmatch(rest)):
+        return text, ()
+    return path, tuple(map(int, rest[:-1].split(",")))
+
+
+def ambiguous(op: str, text: str) -> ValueError:
+    return ValueError(
+        f"{op}: {text!r} is ambiguous: it is a component's path and also one value of an array"
+    )

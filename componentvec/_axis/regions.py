@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .paths import as_path, join_path, unknown
+from .paths import as_path, join_path, label, unknown
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -52,12 +53,15 @@ class Region(NamedTuple):
         return positions.reshape(self.shape)
 
     def child(self, name: str) -> Region | None:
-        """Step to a component, or to a column if this is a list of equal groups."""
+        """Step to a component, or to a column if the members of this group are alike."""
         node, start, columns = self.node, self.start, self.columns
         while not isinstance(node, tuple):
             if name in node._entries:
                 low, high, inner = node._entries[name]
                 return Region(start + low, start + high, inner, columns)
+            if name == "*" and (member := node._member) is not None:
+                size = math.prod(member) if isinstance(member, tuple) else member.size
+                return Region(0, size, member, (*columns, (start, len(node._names), size)))
             item = node._item
             if item is None or name.isdigit():
                 break
@@ -82,7 +86,7 @@ def label_at(axis: Axis, position: int) -> str:
             if not isinstance(node, tuple):
                 return join_path(name, label_at(node, position - start))
             index = np.unravel_index(position - start, node)
-            return f"{name}[{','.join(map(str, index))}]" if node else name
+            return label(name, index)
     raise IndexError(position)
 
 
@@ -115,6 +119,11 @@ def missing(node: Node, name: str, path: str = "") -> str:
     absent = f"no component {join_path(path, name)!r}"
     if isinstance(node, tuple):
         return f"{absent}; {path!r} is a leaf of shape {node}"
+    if "*" in name:
+        return (
+            f"{absent}; a lone * is a column where all members have one layout. Other patterns "
+            "go in a list, as in x[[pattern]], or in update()"
+        )
     if node._item is not None and not name.isdigit():
         return missing(node._item, name, path)
     if node._numbered and any(not isinstance(item, tuple) and name in item for item in node._nodes):

@@ -214,9 +214,10 @@ class Backend(ABC):
         """Do ``target[index] = value``, where `target` is a view of the buffer `data`."""
         self.call(data, target.__setitem__, index, value)
 
-    def assign(self, data: Array, region: Region, value: Any) -> Array:
-        """Return `data` with `value` in a region: the same array, if it is mutable."""
-        self.write(data, region.view(data), ..., value)
+    def assign(self, data: Array, regions: list[Region], values: list[Any]) -> Array:
+        """Return `data` with each value put in its region: the same array, if it is mutable."""
+        for region, value in zip(regions, values, strict=True):
+            self.write(data, region.view(data), ..., value)
         return data
 
     def overlaps(self, first: Array, second: Array) -> bool:
@@ -247,3 +248,10 @@ def split_device(spec: Any) -> tuple[str, int | None]:
     if index and not index.isdecimal():
         raise TypeError(f"{spec!r} is not a device")
     return "cuda" if platform == "gpu" else platform, int(index) if index else None
+
+
+def on_host(array: Array, backend: Backend) -> Array:
+    """Return a NumPy array in one of NumPy's own dtypes, sharing memory where possible."""
+    if backend.dtype_of(array) == "bfloat16":
+        array = backend.cast(array, "float32")
+    return backend.to_host(array)

@@ -15,6 +15,7 @@ from .base import Array, ArrayMap, Backend, Device, Reader, split_device
 
 # Compile time grows faster than the number of operands: 4,000 of them take 20 seconds.
 _OPERANDS = 256
+_SEPARATE_WRITES = 16
 
 
 class Jax(Backend):
@@ -80,11 +81,22 @@ class Jax(Backend):
     def check_write(self, data: Array, value: Any) -> str | None:
         return "JAX arrays are immutable; use x = replace(x, {path: value})"
 
-    def assign(self, data: Array, region: Region, value: Any) -> Array:
-        batch = data.shape[:-1]
-        value = jnp.broadcast_to(jnp.asarray(value).astype(data.dtype), batch + region.shape)
-        where = region.positions().ravel() if region.columns else slice(region.start, region.stop)
-        return data.at[..., where].set(value.reshape(*batch, math.prod(region.shape)))
+    def assign(self, data: Array, regions: list[Region], values: list[Any]) -> Array:
+        batch, blocks = data.shape[:-1], []
+        for region, value in zip(regions, values, strict=True):
+            xp = jnp if isinstance(value, jax.Array) else np
+            block = xp.broadcast_to(xp.asarray(value).astype(data.dtype), batch + region.shape)
+            blocks.append(block.reshape(*batch, math.prod(region.shape)))
+        if len(regions) <= _SEPARATE_WRITES:
+            for r, block in zip(regions, blocks, strict=True):
+                where = r.positions().ravel() if r.columns else slice(r.start, r.stop)
+                data = data.at[..., where].set(block)
+            return data
+        # Each write copies the buffer, so many are made as one. A position's last value counts.
+        targets = np.concatenate([region.positions().ravel() for region in regions])
+        where, from_end = np.unique(targets[::-1], return_index=True)
+        xp = jnp if any(isinstance(block, jax.Array) for block in blocks) else np
+        return data.at[..., where].set(xp.concatenate(blocks, -1)[..., len(targets) - 1 - from_end])
 
     def differentiate(self, function: ArrayMap, x: Array) -> tuple[Array, Array]:
         return jax.value_and_grad(function)(x)

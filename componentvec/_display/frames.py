@@ -6,11 +6,16 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from .._backends import Array
+import numpy as np
+
+from .._backends import NUMPY, Array
+from .._backends.base import on_host
 from .._extras import require
 from .._matrix.matrix import ComponentMatrix
+from .._packing.labelled import dimension_name
 from .._public import public
-from .._views.container import Container
+from .._views.container import Container, wrap
+from .._views.export import leaf_views
 
 
 @public
@@ -29,10 +34,11 @@ def to_frame(x: Any) -> Any:
         if x.ndim != 2:
             raise ValueError(f"to_frame: expected one matrix, got a batch of shape {x.shape}")
         rows, cols = (None if axis is None else axis.labels() for axis in (x.rows, x.cols))
-        return pandas.DataFrame(on_host(x), index=rows, columns=cols, copy=True)
+        return pandas.DataFrame(on_host(x._data, x._backend), index=rows, columns=cols, copy=True)
 
     times, vector = trajectory(x, "to_frame")
-    values = on_host(vector)
+    labels = vector._axis.labels()
+    values = on_host(vector._data, vector._backend)
     batch = values.shape[:-1]
     index = None
     if times is not None:
@@ -40,7 +46,7 @@ def to_frame(x: Any) -> Any:
     elif len(batch) > 1:
         index = pandas.MultiIndex.from_product([range(length) for length in batch])
     values = values.reshape(math.prod(batch), vector._axis.size)
-    return pandas.DataFrame(values, index=index, columns=vector._axis.labels(), copy=True)
+    return pandas.DataFrame(values, index=index, columns=labels, copy=True)
 
 
 def trajectory(x: Any, op: str) -> tuple[Array | None, Container]:
@@ -52,8 +58,24 @@ def trajectory(x: Any, op: str) -> tuple[Array | None, Container]:
     raise TypeError(f"{op}: expected a vector, a matrix or a solution, got {type(x).__name__}")
 
 
-def on_host(x: Any) -> Array:
-    data, backend = x._data, x._backend
-    if backend.dtype_of(data) == "bfloat16":
-        data = backend.cast(data, "float32")
-    return backend.to_host(data)
+@public
+def to_xarray(x: Any) -> Any:
+    """Return a copy of the values as an `xarray.Dataset`, with a variable for each leaf."""
+    xarray = require("xarray", "xarray")
+    times, vector = trajectory(x, "to_xarray")
+    host = wrap(np.array(on_host(vector._data, vector._backend)), vector._axis, NUMPY)
+    arrays = dict(leaf_views(host))
+
+    def unused(name: str) -> str:
+        return unused(f"{name}_") if name in arrays else name
+
+    count = host._data.ndim - 1
+    batch = [unused("batch" if count == 1 else f"batch_{i}") for i in range(count)]
+    batch = batch if times is None else [unused("t")]
+    own = {
+        p: [unused(dimension_name(p, i)) for i in range(a.ndim - count)] for p, a in arrays.items()
+    }
+    coordinates = {name: np.arange(n) for name, n in zip(batch, host._data.shape, strict=False)}
+    if times is not None:
+        coordinates[batch[0]] = np.array(times)
+    return xarray.Dataset({p: ([*batch, *own[p]], a) for p, a in arrays.items()}, coordinates)

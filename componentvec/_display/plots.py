@@ -8,12 +8,14 @@ from weakref import WeakSet
 
 import numpy as np
 
+from .._axis.choosing import choose, everything
 from .._axis.layout import Axis
 from .._axis.regions import label_at, leaves
+from .._backends.base import on_host
 from .._extras import require
 from .._matrix.matrix import ComponentMatrix
 from .._public import public
-from .frames import on_host, trajectory
+from .frames import trajectory
 
 _LEGEND = 12  # entries, at most
 _LINES = 2000  # more than this many take minutes to draw, and show nothing
@@ -39,18 +41,19 @@ def plot(x: Any, paths: str | Iterable[str] | None = None, *, ax: Any = None) ->
 
 def _lines(x: Any, paths: str | Iterable[str] | None) -> Any:
     times, vector = trajectory(x, "plot")
-    axis, values = vector._axis, _real(on_host(vector))
+    axis, values = vector._axis, _real(on_host(vector._data, vector._backend))
     if values.ndim != 2:
         raise ValueError(f"plot: expected one batch dimension, got data of shape {values.shape}")
     chosen = axis._names if paths is None else [paths] if isinstance(paths, str) else paths
-    series = {path: axis.indices(path) for path in chosen}
+    parts = [part for key in chosen for part in choose(everything(axis), key, "plot")]
+    series = {part.path: part.region.positions().ravel() for part in parts}
     count = sum(map(len, series.values()))
     if count > _LINES:
         raise ValueError(
             f"plot: that is {count:,} lines, and the limit is {_LINES:,}; choose paths"
         )
     if count <= _LEGEND:  # otherwise each path has one colour and one entry
-        series = {label_at(axis, i): np.array([i]) for at in series.values() for i in at}
+        series = {label_at(axis, int(i)): np.array([i]) for at in series.values() for i in at}
 
     def draw(ax: Any) -> None:
         across = np.arange(len(values)) if times is None else times
@@ -79,7 +82,7 @@ def _legend(ax: Any) -> None:
 def _heat_map(matrix: ComponentMatrix, paths: Any) -> Any:
     if paths is not None or matrix.ndim != 2:
         raise ValueError("plot: expected one whole matrix; index it first, as in J['a', :]")
-    values = _real(on_host(matrix)).astype(float)
+    values = _real(on_host(matrix._data, matrix._backend)).astype(float)
     limit = float(np.abs(values[np.isfinite(values)]).max(initial=0)) or 1.0
 
     def draw(ax: Any) -> None:

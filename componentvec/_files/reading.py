@@ -12,7 +12,7 @@ from .._axis.paths import unknown
 from .._axis.regions import Shape, leaves
 from .._backends import NUMPY, get_backend
 from .._dtypes import KINDS
-from .._packing.places import Place, admit, choose
+from .._packing.places import Place, admit, choose_place
 from .._public import public
 from .._vector.constructors import check_axis
 from .._vector.vector import ComponentVector
@@ -61,11 +61,14 @@ def _read(
     names = [name for name, _, _ in wanted]
     for name in names:
         if stored.arrays[name][1] not in KINDS:
-            raise ValueError(f"{name!r} holds {stored.arrays[name][1]}, which a vector cannot")
+            raise ValueError(
+                f"{name!r} holds {stored.arrays[name][1]}, which a vector cannot. To skip it, "
+                "pass axis= with just the paths that you want"
+            )
     dtypes = [header.dtype] if header else [stored.arrays[name][1] for name in names]
     sources = {Place(NUMPY, "cpu", name): 0 for name in dtypes}
     try:
-        place = choose(sources, set(), "load", str, backend, device, dtype)
+        place = choose_place(sources, set(), "load", str, backend, device, dtype)
     except TypeError as error:
         raise TypeError(f"{op}: {str(error).removeprefix('load: ')}") from None
 

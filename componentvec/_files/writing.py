@@ -7,7 +7,7 @@ import os
 import secrets
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .._axis.regions import leaves
@@ -37,8 +37,13 @@ def save(path: str | os.PathLike[str], x: ComponentVector) -> None:
         (name, data[..., start : start + math.prod(shape)].reshape(batch + shape))
         for name, start, shape in leaves(axis)
     )
-    with _replacing(path) as draft:
-        chosen.write(draft, views, backend, encode(Header(axis, batch, dtype)))
+    try:
+        with _replacing(path) as draft:
+            chosen.write(draft, views, backend, encode(Header(axis, batch, dtype)))
+    except OSError as error:  # it would name the draft, or no file at all
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
+    except ValueError as error:
+        raise ValueError(f"save: {str(path)!r}: {error}") from None
 
 
 @contextmanager
@@ -46,10 +51,10 @@ def _replacing(path: Path) -> Iterator[Path]:
     """Yield a new file beside `path`, which takes its place if the block succeeds."""
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        draft.touch(exist_ok=False)
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror, str(path)) from None
+    if target.is_file():  # renaming asks only the folder for permission
+        with suppress(FileNotFoundError):
+            os.close(os.open(target, os.O_WRONLY))
+    draft.touch(exist_ok=False)
     try:
         # As if the file had been opened for writing: its old mode, or what the umask leaves.
         mode = stat.S_IMODE((target if target.exists() else draft).stat().st_mode)

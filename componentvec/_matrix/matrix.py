@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-from .._axis.layout import Axis
+from .._axis.layout import Axis, selection
 from .._axis.paths import is_integer
 from .._axis.regions import Node, Shape, locate
 from .._backends import Array, Backend
@@ -114,6 +114,8 @@ class ComponentMatrix(Arithmetic):
         return self._rebuild(data, self._axes, target)
 
     def __getitem__(self, index: tuple[Any, Any]) -> Any:
+        if type(index) is tuple and len(index) == 2 and any(isinstance(k, list) for k in index):
+            return self._select(*index)
         block, rows, cols = self._block(index, "index")
         if isinstance(rows, tuple) and isinstance(cols, tuple):
             return block.reshape((*block.shape[:-2], *rows, *cols))
@@ -122,6 +124,19 @@ class ComponentMatrix(Arithmetic):
         if cols == ():
             return with_axis(block[..., 0], _names(rows), self._backend)
         return self._like(block, (_names(rows), _names(cols)))
+
+    def _select(self, down: Any, across: Any) -> Any:
+        """Copy the rows and columns that lists of paths choose. The other side is any index."""
+        data, axes, rest = self._data, [self._rows, self._cols], [down, across]
+        for side, (axis, keys) in enumerate(zip(self._axes, (down, across), strict=True)):
+            if not isinstance(keys, list):
+                continue
+            if axis is None or not all(isinstance(key, str) for key in keys):
+                raise TypeError("index: a list holds paths, and needs a dimension that has an axis")
+            (axes[side], where), rest[side] = selection(axis, keys, "index"), slice(None)
+            index = (..., where) if side else (..., where, slice(None))
+            data = self._backend.call(data, data.__getitem__, index)
+        return self._like(data, tuple(axes))[rest[0], rest[1]]
 
     def __setitem__(self, index: tuple[Any, Any], value: Any) -> None:
         op, data, backend = "assignment", self._data, self._backend

@@ -9,9 +9,9 @@ from typing import Any
 from .._axis.paths import describe
 from .._axis.regions import Shape
 from .._backends import NUMPY, Array, Backend, backend_of
-from .places import Place, admit, choose, place_of, survey
+from .places import Place, admit, choose_place, place_of, survey
 from .reading import Leaves
-from .trees import as_leaf, not_a_leaf, shape_of
+from .trees import Literal, as_leaf, not_a_leaf, shape_of
 
 
 def pack_new(
@@ -30,7 +30,7 @@ def pack_new(
             return data, library
 
     values, batch = _measure(leaves, op, batch)
-    place = choose(*survey(values), op, leaves.path, backend, device, dtype)
+    place = choose_place(*survey(values), op, leaves.path, backend, device, dtype)
     parts, shapes = _parts(leaves, values, place, op, move=True, cast=dtype is not None)
     return place.backend.concatenate(parts, shapes, batch, place.dtype, place.device), place.backend
 
@@ -71,6 +71,8 @@ def _measure(leaves: Leaves, op: str, batch: Shape | None = None) -> tuple[list[
         leaf = as_leaf(value)
         if leaf is None:
             raise not_a_leaf(op, leaves.path(index), value)
+        if 0 in expected and isinstance(leaf, Literal) and not leaf.items:
+            leaf = Literal(expected, [])  # empty lists cannot spell every empty shape
         values.append(leaf)
         shape = shape_of(leaf)
         if shape == expected:

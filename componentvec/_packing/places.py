@@ -56,7 +56,7 @@ def _samples(value: Any) -> Iterator[Any]:
             yield from (other for other in value.items if type(other) is type(item))
 
 
-def choose(
+def choose_place(
     places: dict[Place, int],
     kinds: set[Kind],
     op: str,
@@ -213,6 +213,6 @@ def convert(
     if str(device).removeprefix("torch.") in KINDS:
         raise TypeError(f"{op}: the first argument is a device; write to(dtype={device!r})")
     here = place_of(data, source)
-    place = choose({here: 0}, set(), op, lambda _: "", backend, device, dtype or here.dtype)
+    place = choose_place({here: 0}, set(), op, lambda _: "", backend, device, dtype or here.dtype)
     data = admit(data, place, op, lambda: "data", move=True, cast=True)
     return place.backend.cast(data, place.dtype), place.backend

@@ -54,7 +54,8 @@ def check_names(parts: Mapping[str, Any], axis: Axis, op: str, path: str) -> Non
         if name not in axis._entries:
             raise KeyError(f"{op}: {unknown(name, axis._names, path)}")
     for name in axis._names:
-        if name not in parts:
+        node = axis._entries[name][2]
+        if name not in parts and (isinstance(node, tuple) or node._count):
             raise ValueError(f"{op}: {join_path(path, name)!r} is missing")
 
 
@@ -169,7 +170,7 @@ def _gather(
     check_names(parts, axis, op, path)
     for name, node in zip(axis._names, axis._nodes, strict=True):
         if isinstance(node, Axis):
-            _gather(parts[name], node, values, whole, op, join_path(path, name))
+            _gather(parts.get(name, {}), node, values, whole, op, join_path(path, name))
         else:
             values.append(parts[name])
 

@@ -12,7 +12,9 @@ from .._axis.layout import Axis
 from .._axis.paths import MAX_DEPTH, Branch, Items, describe
 from .._axis.regions import Shape
 from .._backends import Array, backend_of
+from .._backends.base import on_host
 from .._dtypes import NUMBERS, number_kind
+from .labelled import is_dataset, is_labelled, variables
 
 
 class Literal:
@@ -52,7 +54,7 @@ def items_of(value: Any) -> Items | None:
     if isinstance(value, Branch):
         return value
     if isinstance(value, Mapping):
-        return value.items()
+        return variables(value) if is_dataset(value) else value.items()
     if isinstance(value, Packed):
         # A NumPy scalar would count as a number, and the vector's dtype would be lost.
         parts = Branch(
@@ -96,6 +98,8 @@ def as_leaf(value: Any) -> Any:
     """Return a number, an array or a `Literal`, and None for anything else."""
     if backend_of(value) is not None or number_kind(value) is not None:
         return value
+    if is_labelled(value):
+        return value.to_numpy()
     return value if isinstance(value, Literal) else literal(value)
 
 
@@ -108,3 +112,19 @@ def not_a_leaf(op: str, path: str, value: Any, expected: str = "a number or an a
         got = "a group" if is_record(value) else "a list that is not an even nest of numbers"
         return ValueError(f"{op}: {describe(path)} must be {expected}, got {got}")
     return TypeError(f"{op}: {describe(path)} must be {expected}, got {type(value).__name__}")
+
+
+def same_values(first: Any, second: Any) -> bool:
+    """Tell whether two leaves are known to be equal."""
+    if first is second:
+        return True
+    host = []
+    for leaf in (first, second):
+        backend = backend_of(leaf)
+        if backend is not None and not backend.has_values(leaf):
+            return False
+        items = leaf.items if isinstance(leaf, Literal) else leaf
+        host.append(
+            np.reshape(items, shape_of(leaf)) if backend is None else on_host(leaf, backend)
+        )
+    return np.array_equal(host[0], host[1], equal_nan=True)

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from typing import Any, TypeVar, overload
 
+from .._axis.choosing import everything
 from .._axis.layout import Axis
 from .._axis.paths import is_integer
 from .._axis.regions import Shape
-from .._backends import Array, backend_of
+from .._backends import NUMPY, Array, backend_of
 from .._dtypes import Kind
 from .._ops.dispatch import Operand
 from .._packing.copying import pack_into, pack_new
-from .._packing.places import Place, admit, choose, place_of, survey
+from .._packing.places import Place, admit, choose_place, convert, place_of, survey
 from .._packing.reading import infer, match
+from .._packing.tables import read_table
 from .._packing.trees import is_scalar
 from .._public import public
-from .._views.assignment import apply, everything, resolve
+from .._views.assignment import apply, resolve
 from .._views.container import Container, wrap
 from .vector import ComponentVector, partial_tree
 
@@ -101,7 +103,7 @@ def pack(
     move = backend is not None or device is not None
     if move or dtype is not None:
         here = place_of(data, library)
-        asked = choose({here: 0}, set(), "pack", str, backend, device, dtype or here.dtype)
+        asked = choose_place({here: 0}, set(), "pack", str, backend, device, dtype or here.dtype)
         if asked != here:
             raise TypeError(
                 f"pack: the options ask for {asked.dtype} in {asked.where()}, "
@@ -120,8 +122,8 @@ def replace(x: _V, changes: Any = None, /, **named: Any) -> _V:
     array([0., 5., 3.])
     """
     check_vector(x, "replace")
-    tree = partial_tree(changes, named)
-    writes = resolve(everything(x._axis, tree), "replace", complete=False)
+    tree = partial_tree(changes, named, x._axis, "replace")
+    writes = resolve(everything(x._axis), tree, "replace", complete=False)
     data = apply(x._backend.copy(x._data), x._backend, writes, "replace", fresh=True)
     return x._like(data, x._axes)
 
@@ -140,7 +142,7 @@ def zeros(
     lengths = tuple(batch) if isinstance(batch, tuple | list) else (batch,)
     if not all(is_integer(length) and length >= 0 for length in lengths):
         raise ValueError(f"zeros: batch must be a shape, got {batch!r}")
-    place = choose({}, {Kind.FLOAT}, "zeros", str, backend, device, dtype)
+    place = choose_place({}, {Kind.FLOAT}, "zeros", str, backend, device, dtype)
     data = place.backend.zeros((*lengths, axis.size), place.dtype, place.device)
     x: ComponentVector = wrap(data, axis, place.backend)
     return x
@@ -173,16 +175,35 @@ def full(
     check_axis(axis, "full")
     if not is_scalar(value):
         raise TypeError(f"full: the value must be a number, got {type(value).__name__}")
-    changes = resolve(everything(axis, partial_tree(overrides, {})), "full", complete=False)
-    changes.insert(0, everything(axis, value))
-    found = survey([change.value for change in changes])
-    place = choose(*found, "full", lambda i: changes[i].path, backend, device, dtype)
-    for i, change in enumerate(changes):
-        brought = admit(change.value, place, "full", change.path.__str__, move=True, cast=True)
-        changes[i] = change._replace(value=_in_dtype(brought, place))
+    tree = partial_tree(overrides, {}, axis, "full")
+    changes = [(everything(axis), value), *resolve(everything(axis), tree, "full", complete=False)]
+    found = survey([given for _, given in changes])
+    place = choose_place(*found, "full", lambda i: changes[i][0].path, backend, device, dtype)
+    for i, (where, given) in enumerate(changes):
+        brought = admit(given, place, "full", where.path.__str__, move=True, cast=True)
+        changes[i] = where, _in_dtype(brought, place)
     data = place.backend.zeros((axis.size,), place.dtype, place.device)
     data = apply(data, place.backend, changes, "full", fresh=True)
     x: ComponentVector = wrap(data, axis, place.backend)
+    return x
+
+
+@public
+def from_frame(
+    table: Any,
+    axis: Axis | None = None,
+    *,
+    backend: str | None = None,
+    device: Any = None,
+    dtype: Any = None,
+) -> ComponentVector:
+    """Read a pandas Series as one vector, or a DataFrame as a batch."""
+    op = "from_frame"
+    if axis is not None:
+        check_axis(axis, op)
+    values, axis = read_table(table, axis, op)
+    data, library = convert(values, NUMPY, op, backend, device, dtype)
+    x: ComponentVector = wrap(data, axis, library)
     return x
 
 

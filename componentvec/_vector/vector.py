@@ -6,6 +6,7 @@ from collections.abc import Iterator, KeysView
 from typing import TYPE_CHECKING, Any, Self
 
 from .. import _speedups
+from .._axis.choosing import everything, select
 from .._axis.layout import Axis, group
 from .._axis.paths import Branch
 from .._axis.regions import Shape, missing
@@ -13,11 +14,12 @@ from .._backends import Array
 from .._ops.dispatch import Axes
 from .._ops.operators import Arithmetic
 from .._packing.copying import pack_at, pack_new
+from .._packing.labelled import by_label
 from .._packing.places import convert, place_of
 from .._packing.reading import infer
 from .._packing.trees import is_record, items_of
 from .._public import public
-from .._views.assignment import apply, assign, everything, resolve
+from .._views.assignment import apply, assign, resolve
 from .._views.container import (
     RESERVED,
     Container,
@@ -25,10 +27,11 @@ from .._views.container import (
     check_buffer,
     child,
     has_name,
-    nested_views,
+    view,
     wrap,
 )
-from .._views.positions import read_at, write_at
+from .._views.export import as_dict
+from .._views.positions import read_at, warn_if_a_name, write_at
 from .._views.pytrees import register
 from .._views.text import vector_html, vector_text
 
@@ -170,15 +173,14 @@ class ComponentVector(Container, Arithmetic):
     @_unambiguous
     def update(self, tree: Any = None, /, **named: Any) -> None:
         """Write just the paths given, in place. If one is refused, nothing is written."""
-        changes = resolve(
-            everything(self._axis, partial_tree(tree, named), self._path), "update", complete=False
-        )
-        apply(self._data, self._backend, changes, "update", fresh=False)
+        op, where = "update", everything(self._axis, self._path)
+        changes = resolve(where, partial_tree(tree, named, self._axis, op), op, complete=False)
+        apply(self._data, self._backend, changes, op, fresh=False)
 
     @_unambiguous
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self, flat: bool = False, builtin: bool = False) -> dict[str, Any]:
         """Return the views in nested dicts and lists."""
-        return nested_views(self)
+        return as_dict(self, flat=flat, builtin=builtin)
 
     @_unambiguous
     def to(self, device: Any = None, *, backend: str | None = None, dtype: Any = None) -> Self:
@@ -229,6 +231,7 @@ class ComponentVector(Container, Arithmetic):
             return at_path(self, index)
         if _is_selection(index):
             return self._select(index)
+        warn_if_a_name(self, index)
         return read_at(self, index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -238,12 +241,17 @@ class ComponentVector(Container, Arithmetic):
             chosen = self._select(index)
             chosen = chosen._like(self._backend.zeros_like(chosen._data), chosen._axes)
             write_at(chosen, ..., value)
-            ComponentVector.update(self, {path: chosen[path] for path in index})
+            parts = select(self._axis, index, "assignment")
+            ComponentVector.update(self, {part.path: chosen[part.path] for part in parts})
         else:
+            warn_if_a_name(self, index)
             write_at(self, index, value)
 
     def _select(self, paths: list[str]) -> Any:
-        parts = Branch((path, at_path(self, path)) for path in paths)
+        parts = Branch(
+            (path, at_path(self, path) if path in self._axis else view(self, region, path))
+            for path, region, _, _ in select(self._axis, paths, "index")
+        )
         batch = tuple(self._data.shape[:-1])
         leaves = infer(parts, "index", batch)
         place = place_of(self._data, self._backend)
@@ -303,8 +311,9 @@ def _extended(tree: Any, components: dict[str, Any]) -> Any:
     return extended
 
 
-def partial_tree(tree: Any, named: dict[str, Any]) -> Any:
+def partial_tree(tree: Any, named: dict[str, Any], axis: Axis, op: str) -> Any:
     """Return the arguments of `update` or `replace` as one tree."""
+    tree = by_label(tree, axis, op, warn=False) or tree
     if tree is not None and not is_record(tree):
-        raise TypeError(f"expected a mapping of paths to values, got {type(tree).__name__}")
+        raise TypeError(f"{op}: expected a mapping of paths to values, got {type(tree).__name__}")
     return _extended(_ABSENT if tree is None else tree, named)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
+from .._axis.choosing import Choice, choose, settle
 from .._axis.layout import Axis
-from .._axis.paths import as_path, describe, given_twice, join_path, nest
-from .._axis.regions import Region, Shape, locate, step
+from .._axis.paths import as_path, describe, join_path, nest
+from .._axis.regions import Shape, locate
 from .._backends import Array, Backend, backend_of
 from .._packing.places import Place, admit, place_of
 from .._packing.reading import check_names
@@ -18,61 +19,32 @@ from .._packing.trees import (
     is_scalar,
     items_of,
     not_a_leaf,
+    same_values,
     shape_of,
 )
 from .container import Container
 
-
-class Change(NamedTuple):
-    path: str
-    region: Region
-    value: Any
-    #: For each name in the path, whether it picks one item of a list.
-    picks: tuple[bool, ...] = ()
-
-    @property
-    def specificity(self) -> tuple[Any, ...]:
-        """An item's path beats a column's, and otherwise a longer path beats a shorter one."""
-        return sum(self.picks), len(self.picks), self.picks
-
-    def at(self, key: Any, value: Any, op: str) -> Change:
-        """Return the change that puts `value` at a path inside this one."""
-        path, region, _, picks = self
-        for name in as_path(key, op, path).split("."):
-            node = region.node
-            picks += (isinstance(node, Axis) and node._numbered and name in node._entries,)
-            region, path = step(region, name, op, path), join_path(path, name)
-        return Change(path, region, value, picks)
+Change: TypeAlias = tuple[Choice, Any]
 
 
-def everything(axis: Axis, value: Any, path: str = "") -> Change:
-    return Change(path, Region(0, axis.size, axis), value)
-
-
-def resolve(change: Change, op: str, *, complete: bool) -> list[Change]:
-    """Break a change into writes of one value each, the most specific last.
+def resolve(where: Choice, value: Any, op: str, *, complete: bool) -> list[Change]:
+    """Break a value into writes of one leaf or scalar each, with the one that wins last.
 
     With `complete`, a mapping for a group must name all of its parts.
     """
-    changes: dict[str, Change] = {}
-    for found in _resolve(change, op, complete):
-        if found.path in changes:
-            raise given_twice(op, found.path)
-        changes[found.path] = found
-    return sorted(changes.values(), key=lambda found: found.specificity)
+    return settle(_resolve(where, value, op, complete), op, same_values)
 
 
-def _resolve(change: Change, op: str, complete: bool) -> Iterator[Change]:
-    path, region, value, picks = change
-    node = region.node
+def _resolve(where: Choice, value: Any, op: str, complete: bool) -> Iterator[Change]:
+    path, node = where.path, where.region.node
     if not isinstance(node, Axis):
         if (leaf := as_leaf(value)) is None:
             raise not_a_leaf(op, path, value)
-        yield Change(path, region, leaf, picks)
+        yield where, leaf
     elif is_scalar(value):
-        yield change
+        yield where, value
     elif isinstance(value, Container) and value._axis == node:
-        yield Change(path, region, value._data, picks)
+        yield where, value._data
     elif is_record(value) or (node._numbered and isinstance(value, list | tuple)):
         items = items_of(value) or ()
         if complete or not is_record(value):
@@ -81,9 +53,10 @@ def _resolve(change: Change, op: str, complete: bool) -> Iterator[Change]:
             check_names(parts, node._item if by_column and node._item else node, op, path)
             items = parts.items()
         if isinstance(value, Container):
-            _check_same_shapes(value._axis, change, op)
+            _check_same_shapes(value._axis, where, op)
         for key, part in items:
-            yield from _resolve(change.at(key, part, op), op, complete)
+            for inner in choose(where, key, op):
+                yield from _resolve(inner, part, op, complete)
     else:
         raise TypeError(
             f"{op}: {describe(path)} is a group, which takes a scalar, a mapping or a vector, "
@@ -91,14 +64,14 @@ def _resolve(change: Change, op: str, complete: bool) -> Iterator[Change]:
         )
 
 
-def _check_same_shapes(axis: Axis, change: Change, op: str) -> None:
+def _check_same_shapes(axis: Axis, where: Choice, op: str) -> None:
     """A vector's leaves must fit exactly, or its batch dimensions could pass for theirs."""
     for name, (_, _, shape) in axis._entries.items():
-        inner = change.at(name, None, op)
-        node = inner.region.node
-        if isinstance(shape, tuple) and shape != node and shape != inner.region.shape:
-            wanted = "be a group" if isinstance(node, Axis) else f"have shape {node}"
-            raise ValueError(f"{op}: {inner.path!r} must {wanted}, got shape {shape}")
+        for path, region, _, _ in choose(where, name, op):
+            if isinstance(shape, tuple) and shape not in (region.node, region.shape):
+                is_group = isinstance(region.node, Axis)
+                wanted = "be a group" if is_group else f"have shape {region.node}"
+                raise ValueError(f"{op}: {path!r} must {wanted}, got shape {shape}")
 
 
 def prepare(value: Any, shape: Shape, place: Place, op: str, path: str) -> Any:
@@ -148,16 +121,14 @@ def apply(data: Array, backend: Backend, changes: list[Change], op: str, *, fres
         prepare(value, batch + region.shape, place, op, path)
         if fresh
         else _prepare_in_place(data, backend, value, batch + region.shape, op, path)
-        for path, region, value, _ in changes
+        for (path, region, _, _), value in changes
     ]
-    for change, value in zip(changes, values, strict=True):
-        data = backend.assign(data, change.region, value)
-    return data
+    return backend.assign(data, [where.region for where, _ in changes], values)
 
 
 def assign(x: Container, key: str, value: Any) -> None:
     """Do ``x[key] = value`` for a path."""
     op, data, backend = "assignment", x._data, x._backend
     region = locate(x._axis, as_path(key, op, x._path), op, x._path)
-    change = Change(join_path(x._path, key), region, value)
-    apply(data, backend, resolve(change, op, complete=True), op, fresh=False)
+    changes = resolve(Choice(join_path(x._path, key), region), value, op, complete=True)
+    apply(data, backend, changes, op, fresh=False)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from .._axis.layout import Axis
 from .._axis.paths import join_path
-from .._axis.regions import locate
+from .._axis.regions import Region, locate
 from .._backends import Array, Backend, backend_of
 from .._backends.base import Reader
 from .._dtypes import KINDS
@@ -139,34 +139,24 @@ def has_name(axis: Axis, name: str) -> bool:
 
 def child(x: Container, name: str) -> Any:
     """Return the view of a component or column that `has_name` has found."""
-    axis = x._axis
-    if name in axis._entries:
+    if name in x._axis._entries:
         return component(x, name)
-    item, data = axis._item, x._data
-    assert item is not None
-    rows = data.reshape((*data.shape[:-1], len(axis._names), item.size))
-    return child(wrap(rows, item, x._backend, path=x._path), name)
+    return view(x, locate(x._axis, name, "read"), name)
+
+
+def view(x: Container, region: Region, path: str) -> Any:
+    """Return the view of any region, such as a column."""
+    data, node = region.view(x._data), region.node
+    if isinstance(node, tuple):
+        return data
+    return wrap(data, node, x._backend, class_of(node), path=join_path(x._path, path))
 
 
 def at_path(x: Container, path: str) -> Any:
     """Return the view of a path."""
     found: Any = x
     for name in path.split("."):
-        if not (isinstance(found, Container) and has_name(found._axis, name)):
-            locate(x._axis, path, "read", x._path)  # raises, with the whole path
-        found = child(found, name)
+        if not (isinstance(found, Container) and name in found._axis._entries):
+            return view(x, locate(x._axis, path, "read", x._path), path)
+        found = component(found, name)
     return found
-
-
-def nested_views(x: Container) -> dict[str, Any]:
-    """Return the views as plain dicts and lists."""
-
-    def expand(value: Any) -> Any:
-        if not isinstance(value, Container):
-            return value
-        views = nested_views(value)
-        if value._axis._numbered and tuple(views) == tuple(map(str, range(len(views)))):
-            return list(views.values())
-        return views
-
-    return {name: expand(value) for name, value in x._children()}

@@ -6,10 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from .._axis.choosing import everything
 from .._axis.compare import merge
+from .._axis.paths import is_integer
 from .._backends import backend_of
+from .._packing.labelled import by_label, in_axis_order
 from .._packing.trees import as_leaf, is_record, not_a_leaf
-from .assignment import apply, check_writable, everything, resolve, store
+from .._warn import warn_caller
+from .assignment import apply, check_writable, resolve, store
 from .container import Container, wrap
 
 
@@ -23,6 +27,19 @@ def _plain(x: Container, index: Any, op: str) -> Any:
         merge(x._axis, index._axis, op)
         return index._data
     return index
+
+
+def warn_if_a_name(x: Container, index: Any) -> None:
+    """With subjects keyed 1, 2 and 3, ``p.subject[1]`` is a position, and not a subject."""
+    entry = x._axis._entries.get(str(index)) if is_integer(index) else None
+    batched = x._buffer.ndim > 1 if entry else False
+    # An integer is the usual way to take one vector from a batch.
+    if entry and (x._path if batched else entry != (index, index + 1, ())):
+        name = x._path or "x"
+        warn_caller(
+            f"{name}[{index}] is position {index} of the data, and not the component '{index}'. "
+            f'Write {name}["{index}"] for the component, or {name}[{index}, ...] for the position'
+        )
 
 
 def _keeps_names(index: Any, ndim: int) -> bool:
@@ -54,11 +71,13 @@ def write_at(x: Container, index: Any, value: Any) -> None:
     index, data, backend = _plain(x, index, op), x._data, x._backend
     check_writable(data, backend, None, op, "")
     target = backend.call(data, data.__getitem__, index)
+    whole = (isinstance(index, slice) and index == slice(None)) or _keeps_names(index, data.ndim)
+    if whole and (cells := by_label(value, x._axis, op)) is not None:
+        value = in_axis_order(cells, x._axis, op)
     if is_record(value):
-        whole = isinstance(index, slice) and index == slice(None)
-        if not (whole or _keeps_names(index, data.ndim)):
+        if not whole:
             raise TypeError(f"{op}: this index has no names, so it takes a number or an array")
-        changes = resolve(everything(x._axis, value, x._path), op, complete=True)
+        changes = resolve(everything(x._axis, x._path), value, op, complete=True)
         value = apply(backend.zeros_like(target), backend, changes, op, fresh=True)
     elif (leaf := as_leaf(value)) is None:
         raise not_a_leaf(op, x._path or "data", value)

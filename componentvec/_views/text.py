@@ -13,6 +13,7 @@ import numpy as np
 from .._axis.layout import Axis
 from .._axis.regions import Node, label_at
 from .._backends import Array, Backend, backend_of
+from .._backends.base import on_host
 from .container import Container
 
 _VALUES = 6  # shown of each leaf
@@ -162,11 +163,9 @@ def _fetch(data: Array, backend: Backend, positions: list[tuple[int, ...]]) -> l
     data = backend.detach(data)
     index = tuple(np.array(column) for column in zip(*positions, strict=True))
     values = backend.call(data, data.__getitem__, index)
-    if backend.dtype_of(values) == "bfloat16":
-        values = backend.cast(values, "float32")
     return [
         str(value) if isinstance(value, int) else f"{value:.6g}"
-        for value in backend.to_host(values).tolist()
+        for value in on_host(values, backend).tolist()
     ]
 
 

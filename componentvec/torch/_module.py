@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import nn
 
-from .._axis.paths import join_path, unknown
+from .._axis.paths import unknown
 from .._axis.regions import leaves
 from .._backends import get_backend
 from .._public import public
 from .._vector.constructors import check_vector, pack
 from .._vector.vector import ComponentVector
-from .._views.container import Container
+from .._views.export import leaf_views
 
 
 def trainable(model: nn.Module, op: str) -> dict[str, nn.Parameter]:
@@ -64,7 +63,7 @@ def call(model: nn.Module, theta: ComponentVector, /, *args: Any, **kwargs: Any)
     """Run the model with `theta` for its parameters. The result is differentiable in `theta`."""
     check_tensor_vector(theta, "call")
     _match(theta, model, "call")
-    return torch.func.functional_call(model, dict(_views(theta, "")), args, kwargs)
+    return torch.func.functional_call(model, dict(leaf_views(theta)), args, kwargs)
 
 
 @public
@@ -73,20 +72,12 @@ def to_module(theta: ComponentVector, model: nn.Module) -> None:
     check_vector(theta, "to_module")
     parameters = _match(theta, model, "to_module")
     with torch.no_grad():
-        views = dict(_views(ComponentVector.to(theta, backend="torch"), ""))
+        views = dict(leaf_views(ComponentVector.to(theta, backend="torch")))
         for path, view in views.items():
             if view.is_complex() and not parameters[path].is_complex():
                 raise TypeError(f"to_module: {path!r} is real in the model, but complex in theta")
         for path, view in views.items():
             parameters[path].copy_(view)
-
-
-def _views(x: Container, parent: str) -> Iterator[tuple[str, torch.Tensor]]:
-    for name, value in x._children():
-        if isinstance(value, Container):
-            yield from _views(value, join_path(parent, name))
-        else:
-            yield join_path(parent, name), value
 
 
 def _match(theta: ComponentVector, model: nn.Module, op: str) -> dict[str, nn.Parameter]:

@@ -9,11 +9,14 @@ import numpy as np
 
 from ..._axis.layout import Axis
 from ..._backends import NUMPY, Array, backend_of
+from ..._backends.base import on_host
 from ..._dtypes import KINDS, Kind, epsilon
 from ..._matrix.matrix import ComponentMatrix
-from ..._packing.copying import pack_at
+from ..._packing.copying import pack_at, pack_new
+from ..._packing.labelled import by_label, is_series
 from ..._packing.places import Place, place_of
-from ..._packing.reading import match
+from ..._packing.reading import infer, match
+from ..._packing.tables import read_table
 from ..._packing.trees import is_record
 from ..._vector.constructors import check_vector, full
 from ..._views.container import Container, wrap
@@ -22,7 +25,7 @@ from .inputs import snapshot
 
 class Bridge:
     def __init__(self, start: Any, op: str) -> None:
-        check_vector(start, op)
+        start = as_vector(start, op)
         data, backend = start._data, start._backend
         if data.ndim != 1:
             raise ValueError(f"{op}: the start must be one vector, got a batch {tuple(data.shape)}")
@@ -56,7 +59,21 @@ class Bridge:
         return per_value(given, self.axis, default, f"{self.op}: {option}")
 
 
+def as_vector(start: Any, op: str) -> Any:
+    """Return a solver's start, which may be any tree or a Series, as a vector."""
+    if is_series(start):
+        return wrap(*read_table(start, None, op), NUMPY)
+    if is_record(start) and not isinstance(start, Container):
+        leaves = infer(start, op)
+        data, backend = pack_new(leaves, op)
+        return wrap(data, leaves.axis, backend)
+    check_vector(start, op)
+    return start
+
+
 def per_value(given: Any, axis: Axis, default: float, op: str) -> Any:
+    if (cells := by_label(given, axis, op)) is not None:
+        given = {text: default if cell != cell else cell for text, cell in cells.items()}  # blanks
     if not is_record(given):
         return given
     if isinstance(given, Container):
@@ -83,9 +100,7 @@ def to_host(value: Any) -> Array:
     """Return a number or an array as a new double-precision NumPy array."""
     backend = backend_of(value)
     if backend is not None and backend is not NUMPY:
-        if backend.dtype_of(value) == "bfloat16":
-            value = backend.cast(value, "float32")
-        value = backend.to_host(value)
+        value = on_host(value, backend)
     return np.array(value, complex if np.iscomplexobj(value) else float)
 
 

@@ -14,6 +14,7 @@ from ..._axis.regions import Shape, locate
 from ..._backends import Array
 from ..._matrix.matrix import ComponentMatrix
 from ..._packing.copying import pack_new
+from ..._packing.labelled import by_label, in_axis_order
 from ..._packing.reading import match
 from ..._packing.trees import as_leaf, is_record
 from .bridge import to_host
@@ -35,6 +36,8 @@ def read_matrix(
         matrix = _from_blocks(value, rows, cols, height, op, pattern)
     elif is_record(value):
         matrix = np.atleast_2d(to_host(pack_new(match(value, cols, op), op)[0]))
+    elif (cells := by_label(value, cols, op)) is not None:  # a gradient
+        matrix = to_host(in_axis_order(cells, cols, op))[None]
     elif isinstance(value, LinearOperator):
         matrix = value
     elif sparse.issparse(value):

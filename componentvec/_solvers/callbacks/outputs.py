@@ -14,6 +14,7 @@ from ..._backends import NUMPY, Array, Backend, backend_of
 from ..._dtypes import number_kind
 from ..._ops.dispatch import Operand
 from ..._packing.copying import pack_at, pack_new
+from ..._packing.labelled import by_label, in_axis_order, is_series
 from ..._packing.places import Place, admit, place_of
 from ..._packing.reading import infer, match
 from ..._packing.trees import Literal, as_leaf, is_record, shape_of
@@ -26,6 +27,8 @@ def flatten_like(result: Any, axis: Axis, place: Place, batch: Shape, op: str) -
         result = result._data
     elif is_record(result):
         return pack_at(match(result, axis, op), place, batch, op)
+    elif (cells := by_label(result, axis, op)) is not None:
+        result = in_axis_order(cells, axis, op)
     leaf, shape = _as_array(result, op), (*batch, axis.size)
     # One value may come as a number, but it is never broadcast over several.
     if shape_of(leaf) != shape and not (shape == (1,) and shape_of(leaf) == ()):
@@ -74,6 +77,9 @@ class Layout:
             return result
         if isinstance(result, Operand):
             raise TypeError(f"{self.op}: the callback returned a matrix, which cannot be flattened")
+        if is_series(result) and len(result) == self.inputs.size:
+            cells = by_label(result, self.inputs, self.op, warn=False)
+            result = result if cells is None else in_axis_order(cells, self.inputs, self.op)
         leaf = _as_array(result, self.op)
         if isinstance(leaf, Literal):
             return _copy(leaf, place_of(like, backend), self.op)

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from scipy.optimize import Bounds
 
+from ..._axis.choosing import positions
 from ..._axis.layout import Axis
-from ..._axis.paths import as_path, given_twice, is_integer, join_path
-from ..._axis.regions import label_at, locate
+from ..._axis.paths import Branch, as_path, given_twice, is_integer, join_path
+from ..._axis.regions import label_at
 from ..._backends import Array, backend_of
+from ..._packing.labelled import by_label, entries, is_frame, is_labelled, is_series
 from ..._packing.trees import is_record, items_of
 from ..._views.container import Container
 from ..callbacks.bridge import per_value, to_host
@@ -29,9 +31,13 @@ def read_bounds(bounds: Any, axis: Axis, op: str, *, pairs: bool) -> tuple[Array
         sides = bounds.lb, bounds.ub
     elif isinstance(bounds, Container):
         raise TypeError(f"{op}: one vector is not enough; give a pair (lower, upper)")
+    elif is_frame(bounds):
+        raise TypeError(f"{op}: give the columns of a table, as in (table.lower, table.upper)")
+    elif _is_series_of_pairs(bounds, axis):
+        return _by_path(Branch(entries(bounds, op, axis)), axis, op)
     elif is_record(bounds) and not _is_pair(bounds):
         return _by_path(bounds, axis, op)
-    elif not pairs or (len(bounds) == 2 and any(map(is_record, bounds))):
+    elif not pairs or (len(bounds) == 2 and any(is_record(b) or _is_side(b, axis) for b in bounds)):
         sides = bounds
     else:
         if not all(_is_pair(pair) for pair in bounds):
@@ -52,6 +58,19 @@ def _side(given: Any, default: float, axis: Axis, op: str) -> Array:
     return np.broadcast_to(values, axis._shape).copy()
 
 
+def _is_side(value: Any, axis: Axis) -> bool:
+    """Tell a Series with a bound for each value from one that is the pair of one value."""
+    return is_labelled(value) and (
+        len(value) != 2 or by_label(value, axis, "", warn=False) is not None
+    )
+
+
+def _is_series_of_pairs(bounds: Any, axis: Axis) -> bool:
+    if not is_series(bounds) or not all(map(_is_pair, bounds)):
+        return False
+    return by_label(bounds.map(len), axis, "bounds") is not None
+
+
 def _is_pair(value: Any) -> bool:
     if isinstance(value, tuple | list):
         return len(value) == 2
@@ -67,11 +86,7 @@ def _by_path(bounds: Any, axis: Axis, op: str) -> tuple[Array, Array]:
     sides = []
     for i, default in enumerate((-np.inf, np.inf)):
         ends = {path: default if pair[i] is None else pair[i] for path, pair in found.items()}
-        labels = {path: ends.pop(path) for path in found if _is_label(path, axis)}
-        side = per_value(ends, axis, default, op)
-        for label, end in labels.items():
-            side[positions(label, axis, op)] = end
-        sides.append(side)
+        sides.append(per_value(ends, axis, default, op))
     return sides[0], sides[1]
 
 
@@ -87,22 +102,16 @@ def _pairs(bounds: Any, op: str, parent: str) -> Iterator[tuple[str, Any]]:
             raise ValueError(f"{op}: {path!r} must be a tuple (lower, upper), got {value!r:.80}")
 
 
-def _is_label(path: str, axis: Axis) -> bool:
-    return path.endswith("]") and path.rpartition("[")[0] in axis
-
-
-def positions(path: Any, axis: Axis, op: str) -> Array:
-    """Return the positions of a path or a label."""
-    if isinstance(path, str) and _is_label(path, axis):
-        return axis.indices(path)
-    return locate(axis, path, op).positions().ravel()
-
-
 def read_mask(chosen: Any, axis: Axis, op: str) -> Array:
     """Return which values some paths, or a boolean vector, choose."""
     mask = np.zeros(axis.size, bool)
     if chosen is None or isinstance(chosen, bool):
         return mask | bool(chosen)
+    is_paths = is_series(chosen) and all(isinstance(v, str) and v in axis for v in chosen)
+    if not is_paths and (cells := by_label(chosen, axis, op)) is not None:
+        chosen = {text: _flag(cell, text, op) for text, cell in cells.items()}
+    elif is_labelled(chosen) and chosen.dtype == bool:
+        chosen = chosen.to_numpy()
     if isinstance(chosen, list | tuple) and chosen and all(_dtype(v) == "bool" for v in chosen):
         chosen = np.array(chosen)
     if is_record(chosen) or (backend_of(chosen) is not None and _dtype(chosen) == "bool"):
@@ -111,8 +120,15 @@ def read_mask(chosen: Any, axis: Axis, op: str) -> Array:
     for path in [chosen] if isinstance(chosen, str) else chosen:
         if is_integer(path) and path not in axis:
             raise TypeError(f"{op}: expected paths or a boolean vector, got the number {path}")
-        mask[positions(path, axis, op)] = True
+        mask[positions(axis, path, op)] = True
     return mask
+
+
+def _flag(cell: Any, text: str, op: str) -> bool:
+    """Read a table's cell as a boolean. A blank is false."""
+    if cell == cell and cell not in (0, 1):
+        raise ValueError(f"{op}: {text!r} must be true or false, or 1 or 0, got {cell}")
+    return bool(cell == 1)
 
 
 def _dtype(value: Any) -> str:

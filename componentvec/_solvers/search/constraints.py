@@ -9,6 +9,7 @@ import numpy as np
 from scipy.optimize import BFGS, Bounds, LinearConstraint, NonlinearConstraint
 
 from ..._backends import Array
+from ..._packing.labelled import is_labelled
 from ..._packing.trees import is_record
 from ..callbacks.bridge import per_value, to_host
 from ..callbacks.jacobians import dense, read_matrix
@@ -66,11 +67,11 @@ def _nonlinear(given: Any, space: Space, op: str, derivatives: bool, batched: bo
         function.probe()
 
     def limit(value: Any, default: float) -> Any:
-        if not is_record(value):
+        if not is_record(value) and not (is_labelled(value) and function.rows is not None):
             return to_host(value)
         if function.rows is None:
             raise TypeError(f"{op}: named limits need a function with a named result")
-        return per_value(value, function.rows, default, op)
+        return to_host(per_value(value, function.rows, default, op))
 
     def hess(z: Array, weights: Array) -> Any:
         bridge, rows = space.bridge, function.rows

@@ -32,7 +32,9 @@ class Space:
         lower, upper = read_bounds(bounds, axis, op, pairs=pairs)
 
         refuse_first(~np.isfinite(start), axis, op + ": the start of {} is {}", start)
-        wrong = ~(lower <= upper)
+        message = op + ": a bound of {} is NaN, as an empty cell is; no bound is -inf or inf"
+        refuse_first(np.isnan(lower) | np.isnan(upper), axis, message)
+        wrong = lower > upper
         refuse_first(wrong, axis, op + ": the lower bound of {}, {}, is above {}", lower, upper)
         # A single-precision start that sits on a bound may have been rounded past it.
         slack = abs(start) * bridge.given_slack

@@ -1,0 +1,230 @@
+"""What a key chooses: a path, a column, a label or a pattern. Every caller asks here.
+
+In a pattern, ``*`` is any run of characters within one name, and a name ``**`` is any number of
+names. A path that exists as written is never a pattern or a label.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from .paths import ambiguous, as_path, given_twice, join_path, label, split_label
+from .regions import Node, Region, step
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from .layout import Axis
+
+
+class Choice(NamedTuple):
+    """One part of an axis that a key has chosen."""
+
+    path: str
+    region: Region
+    #: The way from the root: each group passed, and the name taken in it. None takes a column.
+    steps: tuple[tuple[Node, str | None], ...] = ()
+    #: The pattern that chose it, if it was not written out.
+    pattern: str = ""
+
+    @property
+    def names(self) -> tuple[str | None, ...]:
+        """What tells it from other choices, however each was spelled."""
+        return tuple([name for _, name in self.steps])
+
+    def child(self, name: str) -> Choice | None:
+        region, node = self.region.child(name), self.region.node
+        if region is None:
+            return None
+        steps = self.steps
+        for _ in range(len(region.columns) - len(self.region.columns)):
+            steps += ((node, None),)
+            node = node._member  # type: ignore[assignment, union-attr]
+        if name != "*" or len(region.columns) == len(self.region.columns):
+            steps += ((node, name),)
+        return Choice(join_path(self.path, name), region, steps, self.pattern)
+
+
+def everything(axis: Axis, path: str = "") -> Choice:
+    return Choice(path, Region(0, axis.size, axis))
+
+
+def choose(base: Choice, key: Any, op: str, *, columns: bool = True) -> list[Choice]:
+    """Return what a key stands for inside `base`, in the order of the axis.
+
+    Without `columns`, a lone ``*`` gives each member under its own path.
+    """
+    text = as_path(key, op, base.path)
+    found = _paths(base, text, columns)
+    if not found:
+        path, index = split_label(text)
+        arrays = [c for c in _paths(base, path, columns) if isinstance(c.region.node, tuple)]
+        found = [_value(array, index, op) for array in arrays]
+    if not found and "*" in text:
+        raise KeyError(f"{op}: the pattern {join_path(base.path, text)!r} matches nothing")
+    if not found:
+        region, path = base.region, base.path
+        for name in text.split("."):  # one of these raises
+            region, path = step(region, name, op, path), join_path(path, name)
+    return found
+
+
+def _paths(base: Choice, text: str, columns: bool) -> list[Choice]:
+    names = text.split(".")
+    written: Choice | None = base
+    for name in names:
+        if written is not None:
+            is_wildcard = name == "*" and name not in getattr(written.region.node, "_entries", ())
+            written = None if is_wildcard else written.child(name)
+    if written is not None or "*" not in text:
+        return [] if written is None else [written]
+    found: list[Choice] = []
+    start = base._replace(pattern=join_path(base.path, text))
+    _match(start, names, _skipping(names, {0}), columns, found)
+    return found
+
+
+def _skipping(names: list[str], places: set[int]) -> set[int]:
+    """Add the places in a pattern that are reached by letting ``**`` stand for nothing."""
+    for place, name in enumerate(names):
+        if name == "**" and place in places:
+            places.add(place + 1)
+    return places
+
+
+def _match(
+    at: Choice, names: list[str], places: set[int], columns: bool, found: list[Choice]
+) -> None:
+    """Walk the axis once, keeping every place in the pattern that the path so far can reach."""
+    node = at.region.node
+    if len(names) in places:  # only the outermost path counts
+        found.append(at)
+        return
+    if isinstance(node, tuple):
+        return
+    candidates: Iterable[str] = node._names
+    if len(places) == 1:
+        (place,) = places
+        name = names[place]
+        if name == "*" and columns and node._member is not None and name not in node._entries:
+            candidates = [name]
+        elif "*" not in name:
+            # A list's column needs no star, unless the list was itself found by a wildcard.
+            direct = at.path.endswith(".".join(names[:place]))
+            candidates = [name] if name in node._entries or direct else []
+    for candidate in candidates:
+        reached = {p + (names[p] != "**") for p in places if _fits(candidate, names[p])}
+        if reached and (inner := at.child(candidate)) is not None:
+            _match(inner, names, _skipping(names, reached), columns, found)
+
+
+def _fits(name: str, pattern: str) -> bool:
+    first, *rest = pattern.split("*")
+    if not rest or not name.startswith(first):
+        return name == pattern
+    at = len(first)
+    for piece in rest[:-1]:
+        if (at := name.find(piece, at)) < 0:
+            return False
+        at += len(piece)
+    return name.endswith(rest[-1], at)
+
+
+def _value(array: Choice, index: tuple[int, ...], op: str) -> Choice:
+    start, _, shape, columns = array.region
+    assert isinstance(shape, tuple)
+    path = label(array.path, index)
+    if len(index) != len(shape) or any(i >= n for i, n in zip(index, shape, strict=True)):
+        raise KeyError(f"{op}: no label {path!r}; {array.path!r} has shape {shape}")
+    start += sum(i * math.prod(shape[k + 1 :]) for k, i in enumerate(index))
+    steps = (*array.steps, (shape, label("", index)))
+    return Choice(path, Region(start, start + 1, (), columns), steps, array.pattern)
+
+
+def settle(
+    given: Iterable[tuple[Choice, Any]], op: str, same: Callable[[Any, Any], bool]
+) -> list[tuple[Choice, Any]]:
+    """Keep one value for each choice, and sort them so that the one that wins comes last.
+
+    A member's path beats a column's, and otherwise a longer path beats a shorter one.
+    """
+    rivals: dict[tuple[str | None, ...], list[tuple[Choice, Any]]] = {}
+    for pair in given:
+        rivals.setdefault(pair[0].names, []).append(pair)
+    kept = []
+    for pairs in rivals.values():
+        written = [pair for pair in pairs if not pair[0].pattern]
+        if len(written) > 1:
+            raise given_twice(op, written[0][0].path)
+        first, value = (written or pairs)[0]
+        for other, other_value in () if written else pairs[1:]:
+            if not same(value, other_value):
+                raise ValueError(
+                    f"{op}: the patterns {first.pattern!r} and {other.pattern!r} give "
+                    f"{first.path!r} different values; write that path out to settle it"
+                )
+        kept.append((first, value))
+    if len(kept) == 1:
+        return kept
+
+    # Picking a member counts in every list, and in any other group that has a column here.
+    crossed = {(i, node) for c, _ in kept for i, (node, name) in enumerate(c.steps) if name is None}
+
+    def rank(pair: tuple[Choice, Any]) -> tuple[Any, ...]:
+        picks = [
+            None if name is None else getattr(node, "_numbered", False) or (i, node) in crossed
+            for i, (node, name) in enumerate(pair[0].steps)
+        ]
+        named = [pick for pick in picks if pick is not None]
+        return sum(named), len(named), named, [bool(pick) for pick in picks]
+
+    return sorted(kept, key=rank)
+
+
+def positions(axis: Axis, key: Any, op: str) -> NDArray[np.intp]:
+    """Return the flat positions of what one key chooses."""
+    text = as_path(key, op)
+    path, index = split_label(text)
+    if index and text in axis and path in axis and isinstance(axis[path], tuple):
+        with suppress(KeyError):
+            _value(choose(everything(axis), path, op)[0], index, op)
+            raise ambiguous(op, text)
+    found = [choice.region.positions().ravel() for choice in choose(everything(axis), text, op)]
+    return found[0] if len(found) == 1 else np.sort(np.concatenate(found))
+
+
+def select(axis: Axis, keys: list[Any], op: str) -> list[Choice]:
+    """Return the parts of the selection ``x[keys]``, none of which lies inside another."""
+    found = [c for key in keys for c in choose(everything(axis), key, op, columns=False)]
+    outermost = {choice.names: choice for choice in reversed(found)}
+    written: set[tuple[str | None, ...]] = set()
+    for choice in found:
+        if not choice.pattern:
+            if choice.names in written:
+                raise given_twice(op, choice.path)
+            written.add(choice.names)
+    merged: dict[tuple[str | None, ...], Choice] = {}
+    for choice in found:
+        names = choice.names
+        around = [names[:n] for n in range(len(names) + 1) if names[:n] in outermost]
+        if not choice.pattern and sum(outer in written for outer in around) > 1:
+            raise given_twice(op, choice.path)
+        merged.setdefault(around[0], outermost[around[0]])
+    return [part for choice in merged.values() for part in _parts(choice)]
+
+
+def _parts(choice: Choice) -> Iterator[Choice]:
+    """A selection has no place for the root, and a column of groups has a column for each leaf."""
+    node = choice.region.node
+    if isinstance(node, tuple) or (choice.path and not choice.region.columns):
+        yield choice
+        return
+    for name in node._names:
+        inner = choice.child(name)
+        assert inner is not None
+        yield from _parts(inner)
