@@ -32,6 +32,7 @@ __all__ = [
     "ComponentList",
     "ComponentMatrix",
     "ComponentVector",
+    "Space",
     "Struct",
     "accelerated",
     "differential_evolution",
@@ -41,13 +42,16 @@ __all__ = [
     "full",
     "getaxis",
     "getdata",
+    "hessian",
     "is_available",
+    "jacobian",
     "least_squares",
     "load",
     "map_leaves",
     "minimize",
     "pack",
     "plot",
+    "profile",
     "reduce_batch",
     "replace",
     "root",
@@ -64,11 +68,14 @@ if _TYPE_CHECKING:
     from ._display.plots import plot
     from ._files import load, save
     from ._solvers.callbacks.flat import flat_function, flat_rhs
+    from ._solvers.derivatives import hessian, jacobian
     from ._solvers.evolution import differential_evolution
     from ._solvers.ivp import solve_ivp
     from ._solvers.least_squares import least_squares
     from ._solvers.minimize import minimize
+    from ._solvers.profile import profile
     from ._solvers.root import root
+    from ._solvers.space import Space
 else:
     # These load on first use, so that importing the package loads only NumPy.
     _MODULES = {
@@ -84,11 +91,16 @@ else:
         "least_squares": "._solvers.least_squares",
         "minimize": "._solvers.minimize",
         "root": "._solvers.root",
+        "profile": "._solvers.profile",
+        "hessian": "._solvers.derivatives",
+        "jacobian": "._solvers.derivatives",
+        "Space": "._solvers.space",
     }
     # Pickles name the classes of results here. They are not for making or importing.
     _STORED = {
         "Fit": "._solvers.search.results",
         "InverseHessian": "._solvers.search.results",
+        "Profile": "._solvers.profile",
         "Result": "._solvers.search.results",
         "Solution": "._solvers.solution",
     }

@@ -191,4 +191,5 @@ def may_share_memory(first, second):
 
 
 zeros, zeros_like, stack, outer = map(_kernel, (np.zeros, np.zeros_like, np.stack, np.outer))
+exp, log, where = map(_kernel, (np.exp, np.log, np.where))
 linalg = SimpleNamespace(solve=_kernel(np.linalg.solve), inv=_kernel(np.linalg.inv))

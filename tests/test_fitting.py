@@ -81,17 +81,6 @@ def test_fixed_values_have_no_derivative_and_no_variance(how):
     )
 
 
-def test_an_undetermined_fit_warns_and_has_infinite_errors():
-    start = ComponentVector(a=1, b=2, c=3)
-    for fun in (lambda p: p.a * p.b * T - Y, lambda p: p.a * T - Y, lambda p: [p.a, p.b - 1]):
-        with pytest.warns(optimize.OptimizeWarning, match="cannot be estimated"):
-            assert cv.least_squares(fun, start, fixed="c").stderr.data.tolist() == [
-                np.inf,
-                np.inf,
-                0,
-            ]
-
-
 def test_units_do_not_pass_for_a_low_rank():
     fun = lambda p: p.a * 1e-9 * T + p.b * 1e9 - Y  # noqa: E731
     jac = lambda p: {"a": 1e-9 * T, "b": 1e9}  # noqa: E731

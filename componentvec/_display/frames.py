@@ -36,6 +36,9 @@ def to_frame(x: Any) -> Any:
         rows, cols = (None if axis is None else axis.labels() for axis in (x.rows, x.cols))
         return pandas.DataFrame(on_host(x._data, x._backend), index=rows, columns=cols, copy=True)
 
+    if hasattr(type(x), "_columns"):  # a fit or a profile
+        return pandas.DataFrame(x._columns(), index=x.x._axis.labels(), copy=True)
+
     times, vector = trajectory(x, "to_frame")
     labels = vector._axis.labels()
     values = on_host(vector._data, vector._backend)

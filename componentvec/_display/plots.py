@@ -1,4 +1,4 @@
-"""`plot`: solutions as lines, and matrices as heat maps."""
+"""`plot`: solutions and profiles as lines, and matrices as heat maps."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from .frames import trajectory
 
 _LEGEND = 12  # entries, at most
 _LINES = 2000  # more than this many take minutes to draw, and show nothing
+_PANELS = 36
 _TICKS = 24
 
 _named_lines: WeakSet[Any] = WeakSet()
@@ -32,6 +33,8 @@ def plot(x: Any, paths: str | Iterable[str] | None = None, *, ax: Any = None) ->
     against its index. The Matplotlib axes `ax`, or new ones, are returned.
     """
     pyplot = require("matplotlib.pyplot", "plot")
+    if hasattr(type(x), "_table"):
+        return _profile(x, paths, ax, pyplot)
     draw = _heat_map(x, paths) if isinstance(x, ComponentMatrix) else _lines(x, paths)
     if ax is None:
         _, ax = pyplot.subplots(layout="constrained")
@@ -77,6 +80,35 @@ def _legend(ax: Any) -> None:
     legend = ax.legend(shown, ["-"] * len(shown), title=f"{more} more" if more > 0 else None)
     for text, line in zip(legend.get_texts(), shown, strict=True):
         text.set(text=line.get_label(), parse_math=line in others)
+
+
+def _profile(found: Any, paths: str | Iterable[str] | None, axes: Any, pyplot: Any) -> Any:
+    axis, columns = found.x._axis, found._columns()
+    keys = [paths] if isinstance(paths, str) else paths
+    wanted = found._curves if keys is None else [i for key in keys for i in axis.indices(key)]
+    shown = [int(i) for i in wanted if i in found._curves]
+    if not 0 < len(shown) <= _PANELS:
+        raise ValueError(f"plot: choose from 1 to {_PANELS} profiled values, got {len(shown)}")
+    if axes is None:
+        across = min(len(shown), 3)
+        down = -(-len(shown) // across)
+        figure = pyplot.figure(figsize=(3 * across + 0.5, 2.6 * down), layout="constrained")
+        panels = [figure.add_subplot(down, across, k + 1) for k in range(len(shown))]
+        axes = panels[0] if len(panels) == 1 else np.array(panels)
+    if np.size(axes) != len(shown):
+        raise ValueError(f"plot: {len(shown)} profiles need as many axes, got {np.size(axes)}")
+    for i, ax in zip(shown, np.ravel(axes), strict=True):
+        values, rises = found._curves[i].T
+        ax.plot(values, rises, ".-")
+        ax.axhline(found._threshold, color="0.4", linestyle="--", linewidth=0.8)
+        for end in (columns["lower"][i], columns["upper"][i]):
+            if values[0] <= end <= values[-1]:
+                ax.axvline(end, color="0.4", linestyle=":", linewidth=0.8)
+        if values[0] > 0 and values[-1] > 100 * values[0]:
+            ax.set_xscale("log")
+        ax.set_xlabel(label_at(axis, i), parse_math=False)
+        ax.set(ylabel="rise in chi-squared", ylim=(min(rises.min(), 0), 1.5 * found._threshold))
+    return axes
 
 
 def _heat_map(matrix: ComponentMatrix, paths: Any) -> Any:

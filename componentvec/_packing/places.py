@@ -31,6 +31,10 @@ def place_of(array: Array, backend: Backend) -> Place:
     return Place(backend, backend.device_of(array), backend.dtype_of(array))
 
 
+def complex_place(place: Place) -> Place:
+    return place._replace(dtype=place.backend.promote([place.dtype, "complex64"]))
+
+
 def survey(values: list[Any]) -> tuple[dict[Place, int], set[Kind]]:
     """Return the first index of each place among the arrays, and the kinds of the numbers."""
     places: dict[Place, int] = {}

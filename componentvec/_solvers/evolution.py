@@ -11,13 +11,15 @@ from scipy import optimize
 
 from .._public import public
 from .._vector.vector import ComponentVector
+from .callbacks.failures import noting_failures
 from .callbacks.progress import bar
 from .search.bounds import read_mask, refuse_first
 from .search.constraints import carry_constraints
 from .search.function import UserFunction
 from .search.report import name_callback, name_result, spread, wants_result
 from .search.results import Result
-from .search.space import Space
+from .search.space import SearchSpace
+from .space import space_of
 
 _V = TypeVar("_V", bound=ComponentVector)
 _OP = "differential_evolution"
@@ -32,6 +34,7 @@ def differential_evolution(
     x0: _V,
     fixed: Any = None,
     log: Any = None,
+    scale: Any = None,
     progress: bool = False,
     **options: Any,
 ) -> Result[_V]:
@@ -46,10 +49,10 @@ def differential_evolution(
     >>> print(res.x.k.round(4))
     2.0
     """
-    space = Space(x0, _OP, bounds, fixed, log)
-    unbounded = spread(~np.isfinite(space.upper - space.lower), space, False)
-    message = _OP + ": {} needs finite bounds, and on a log scale positive ones"
-    refuse_first(unbounded, space.axis, message)
+    if scale is not None and options.get("integrality") is not None:
+        raise ValueError(f"{_OP}: give scale or integrality, but not both")
+    space = SearchSpace(x0, _OP, bounds, fixed, log, scale)
+    space.require_bounds(_OP)
 
     batched = bool(options.get("vectorized"))
     options["constraints"] = carry_constraints(
@@ -65,6 +68,7 @@ def differential_evolution(
         if progress:
             shown = bar(_OP, total=options.get("maxiter", 1000), unit=" generations")
             callback = _counting(callback, stack.enter_context(shown))
+        failures = stack.enter_context(noting_failures())
         function = UserFunction(func, space, _OP, tuple(args), batched=batched)
         try:
             found = optimize.differential_evolution(
@@ -76,17 +80,19 @@ def differential_evolution(
                 raise
             failure = error.__cause__
         else:
-            return name_result(found, space)
+            if failures or options.get("workers", 1) != 1:  # their failures are not seen here
+                function.warn_if_failed(found.x)
+            return Result(name_result(found, space), space=space_of(space))
     raise failure
 
 
-def _strictly_inside(space: Space) -> Any:
+def _strictly_inside(space: SearchSpace) -> Any:
     """SciPy rescales the start, and refuses one that rounding then moves past its bound."""
     margin = 4 * np.finfo(float).eps * np.maximum(abs(space.lower), abs(space.upper))
     return np.clip(space.start, space.lower + margin, space.upper - margin)
 
 
-def _integrality(given: Any, space: Space) -> Any:
+def _integrality(given: Any, space: SearchSpace) -> Any:
     if isinstance(given, list | tuple) and not any(isinstance(item, str) for item in given):
         given = np.array(given, bool)
     whole = read_mask(given, space.axis, f"{_OP}: integrality")

@@ -13,6 +13,7 @@ from .._public import public
 from .._vector.vector import ComponentVector
 from .._views.container import wrap
 from .callbacks.bridge import Bridge, differences, is_coarse, to_host
+from .callbacks.failures import note_failure
 from .callbacks.flat import right_hand_side
 from .callbacks.jacobians import dense, read_matrix
 from .callbacks.progress import timing
@@ -75,6 +76,8 @@ def solve_ivp(
             **options,
         )  # fmt: skip
 
+    if not found.success:
+        note_failure(found.message)
     solution: Solution[_V] = Solution(found)
     size = bridge.axis.size
     states = np.reshape(found.y, (size, len(found.t))).T

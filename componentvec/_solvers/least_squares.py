@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy import optimize, sparse
 
-from .._backends import Array
 from .._public import public
 from .._vector.vector import ComponentVector
 from .callbacks.bridge import is_coarse
-from .callbacks.jacobians import dense, read_matrix
+from .callbacks.failures import noting_failures
+from .callbacks.jacobians import read_matrix
 from .callbacks.progress import counting
-from .search.function import UserFunction
-from .search.report import name_callback, name_result, spread
+from .search.covariance import COVARIANCE_LIMIT, invert_jacobian, uncertainty
+from .search.report import name_result, wants_result
+from .search.residuals import Residual
 from .search.results import Fit
-from .search.space import Space
+from .search.runs import Runs
+from .search.space import SearchSpace
+from .space import space_of
 
 _V = TypeVar("_V", bound=ComponentVector)
 _OP = "least_squares"
-
-# The covariance is dense, and takes cubic time. Past this many values it is left out.
-_COVARIANCE_LIMIT = 4000
 
 
 @public
@@ -39,6 +37,10 @@ def least_squares(
     kwargs: dict[str, Any] | None = None,
     fixed: Any = None,
     log: Any = None,
+    scale: Any = None,
+    absolute_sigma: bool = False,
+    nan_policy: str = "raise",
+    cov: bool = True,
     progress: bool = False,
     **options: Any,
 ) -> Fit[_V]:
@@ -52,79 +54,63 @@ def least_squares(
     >>> print(f"{fit.x.slope:.2f} +- {fit.stderr.slope:.2f}")
     1.98 +- 0.04
     """
-    space = Space(x0, _OP, bounds, fixed, log, pairs=False)
-    with counting(fun, progress, _OP) as fun:
-        residual = UserFunction(fun, space, _OP, tuple(args), kwargs, jac)
-        residual.probe()
-        pattern = options.pop("jac_sparsity", None)
-        if pattern is not None:
-            op = f"{_OP}: jac_sparsity"
-            pattern = read_matrix(
-                pattern, residual.rows, space.axis, residual.size, op, pattern=True
-            )
-            options["jac_sparsity"] = space.jacobian(pattern, np.zeros_like(space.start))
-            # Grouped differences are what the pattern asks for, where the precision allows them.
-            residual.autodiff &= is_coarse(residual.epsilon)
-        _carry_options(options, space, residual)
+    if scale is not None and options.get("x_scale") is not None:
+        raise ValueError(f"{_OP}: give scale or x_scale, but not both")
+    space = SearchSpace(x0, _OP, bounds, fixed, log, scale, pairs=False)
+    with counting(fun, progress, _OP) as fun, noting_failures() as failures:
+        residual = Residual(fun, space, _OP, tuple(args), kwargs, jac)
+        residual.prepare(nan_policy)
+        _carry_options(options, residual)
+        found, noise, *_ = Runs(residual, method, options).best()
+        if failures:
+            residual.warn_if_failed(found.x)
 
-        scheme: Any
-        if callable(jac) or residual.autodiff:
-            scheme, noise = residual.derivative, residual.epsilon
-        elif residual.has_own_derivative:
-            scheme, noise = residual.derivative, residual.epsilon ** (2 / 3)
-        else:
-            scheme = jac or "2-point"
-            noise = residual.epsilon ** {"2-point": 1 / 2, "3-point": 2 / 3}.get(scheme, 1)
-        if method == "lm" and callable(scheme):
-            scheme = lambda z: dense(residual.derivative(z))  # noqa: E731
-
-        found = optimize.least_squares(
-            residual, space.start.copy(), scheme, (space.lower, space.upper), method, **options
-        )
-
-    fit: Fit[_V] = Fit(name_result(found, space, residual.rows))
-    fit["cov"] = fit["stderr"] = None
-    if space.axis.size <= _COVARIANCE_LIMIT:
-        scale = space.scale(found.x)
-        inner = _covariance(found.jac, found.cost, noise) * np.outer(scale, scale)
-        whole = spread(spread(inner, space, 0).T, space, 0)
-        fit["cov"] = space.bridge.matrix(whole, space.axis)
-        fit["stderr"] = space.bridge.vector(np.sqrt(np.diag(whole)))
+    fit: Fit[_V] = Fit(
+        _named(found, residual), space=space_of(space), cov=None, stderr=None, corr=None
+    )
+    recipe = {"method": method, "nan_policy": nan_policy, "dof": None}
+    recipe["robust"] = options.get("loss", "linear") != "linear"
+    object.__setattr__(fit, "_recipe", recipe)
+    if cov and len(space.free) <= COVARIANCE_LIMIT:
+        inverse = invert_jacobian(found.jac, noise)
+        reason, variance = "the residuals do not determine them", 1.0
+        if not absolute_sigma:
+            count, free = found.jac.shape
+            recipe["dof"] = dof = count - inverse.rank
+            variance = 2 * found.cost / max(dof, 1)
+            if not dof:
+                reason = f"there are {count} residuals for {free} free values"
+                inverse = inverse._replace(loose=np.ones(free, bool))
+        fit.update(uncertainty(inverse, space.stretch(found.x) * np.sqrt(variance), space, reason))
     return fit
 
 
-def _carry_options(options: dict[str, Any], space: Space, residual: UserFunction) -> None:
-    if "callback" in options:
-        options["callback"] = name_callback(options["callback"], space, residual.rows)
+def _named(found: Any, residual: Residual) -> Any:
+    whole = {name: residual.widen(found[name]) for name in ("fun", "jac") if name in found}
+    return name_result({**found, **whole}, residual.space, residual.rows)
+
+
+def _carry_options(options: dict[str, Any], residual: Residual) -> None:
+    space = residual.space
+    if (pattern := options.pop("jac_sparsity", None)) is not None:
+        op = f"{_OP}: jac_sparsity"
+        pattern = read_matrix(pattern, residual.rows, space.axis, residual.size, op, pattern=True)
+        pattern = space.jacobian(pattern, np.zeros_like(space.start))
+        options["jac_sparsity"] = residual.narrow_pattern(pattern)
+        # Grouped differences are what the pattern asks for, where the precision allows them.
+        residual.autodiff &= is_coarse(residual.epsilon)
+    if (callback := options.get("callback")) is not None:
+
+        def report(found: Any) -> Any:
+            named = _named(found, residual)
+            return (
+                callback(intermediate_result=named) if wants_result(callback) else callback(named.x)
+            )
+
+        options["callback"] = report
     if "diff_step" in options:
         options["diff_step"] = space.per_value(options["diff_step"], 2**-26, "diff_step")
     if "x_scale" in options:
         scale = space.per_value(options["x_scale"], 1, "x_scale")
         per_value = isinstance(scale, np.ndarray)
         options["x_scale"] = np.where(space.logged, 1, scale) if per_value else scale
-
-
-def _covariance(jacobian: Any, cost: float, noise: float) -> Array:
-    """Return inv(J'J) times the residual variance. `noise` is the relative error of J."""
-    count, free = jacobian.shape
-    if count > free:
-        if isinstance(jacobian, np.ndarray):
-            # Unit columns, so that the units of the values do not pass for a low rank.
-            norms = np.linalg.norm(jacobian, axis=0)
-            _, singular, basis = np.linalg.svd(jacobian / np.where(norms, norms, 1), False)
-        else:
-            gram = jacobian.T @ jacobian
-            gram = gram.toarray() if sparse.issparse(gram) else dense(gram)
-            norms = np.sqrt(np.diag(gram))
-            unit = np.where(norms, norms, 1)
-            _, squares, basis = np.linalg.svd(gram / np.outer(unit, unit), hermitian=True)
-            singular, noise = np.sqrt(squares), max(noise, 2**-26)
-        if singular[-1] > singular[0] * max(4 * noise, count * np.finfo(float).eps):
-            root = basis / singular[:, None] / norms
-            return root.T @ root * (2 * cost / (count - free))
-        reason = "the residuals do not determine every free value"
-    else:
-        reason = f"there are {count} residuals for {free} free values"
-    message = f"{_OP}: the covariance cannot be estimated, because {reason}"
-    warnings.warn(message, optimize.OptimizeWarning, stacklevel=3)
-    return np.full((free, free), np.inf)

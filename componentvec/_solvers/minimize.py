@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
 from scipy import optimize
 
+from .._backends import Array
 from .._public import public
 from .._vector.vector import ComponentVector
 from .callbacks.bridge import is_coarse
+from .callbacks.failures import noting_failures
 from .callbacks.progress import counting
-from .search.constraints import carry_constraints
+from .search.constraints import carry_constraints, violation
+from .search.covariance import COVARIANCE_LIMIT, invert_information, uncertainty
 from .search.objective import Objective
 from .search.report import name_callback, name_result
 from .search.results import Result
-from .search.space import Space
+from .search.space import SearchSpace
+from .search.units import ended_by_user, warn_of_units
+from .space import space_of
 
 _V = TypeVar("_V", bound=ComponentVector)
 _OP = "minimize"
@@ -44,6 +49,8 @@ def minimize(
     *,
     fixed: Any = None,
     log: Any = None,
+    scale: Any = None,
+    cov: bool = False,
     progress: bool = False,
 ) -> Result[_V]:
     """Minimize a function of a vector with `scipy.optimize.minimize`.
@@ -56,14 +63,20 @@ def minimize(
     >>> res.x.data.round(5)
     array([3., 1.])
     """
-    space = Space(x0, _OP, bounds, fixed, log)
+    given = SearchSpace(x0, _OP, bounds, fixed, log, scale)
+    if cov and constraints:
+        raise ValueError(f"{_OP}: cov=True does not take constraints, which the Hessian ignores")
+    if cov and len(given.free) > COVARIANCE_LIMIT:
+        raise ValueError(f"{_OP}: cov=True takes at most {COVARIANCE_LIMIT:,} free values")
     name = method.lower() if isinstance(method, str) else ""
+    space = given.off_zero() if name == "nelder-mead" else given
     derivatives = name not in _NO_GRADIENT
     order = 0 if not derivatives else 1 if method is None or name == "slsqp" else 2
     options = _carry_options(options, space)
 
-    with counting(fun, progress, _OP) as fun:
+    with counting(fun, progress, _OP) as fun, noting_failures() as failures:
         objective = Objective(fun, space, _OP, args, jac=jac)
+        own_hess = hess if callable(hess) else None
         if derivatives and not objective.has_own_derivative:
             objective.probe()  # it may compute in single precision
 
@@ -81,6 +94,7 @@ def minimize(
         if name == "newton-cg" and is_coarse(objective.epsilon):
             options.setdefault("eps", np.sqrt(objective.epsilon))
 
+        constraints = carry_constraints(constraints, space, order=order)
         found = optimize.minimize(
             value,
             space.start.copy(),
@@ -89,15 +103,34 @@ def minimize(
             hess=hess,
             hessp=hessp,
             bounds=space.bounds,
-            constraints=carry_constraints(constraints, space, order=order),
+            constraints=constraints,
             tol=tol,
             callback=name_callback(callback, space),
             options=options,
         )
-    return name_result(found, space)
+        z = np.asarray(found["x"])
+        if failures:
+            objective.warn_if_failed(z)
+        if not callable(method) and not ended_by_user(found, options):
+            warn_of_units(
+                objective.differences(_where_feasible(objective, constraints, z)), space, z
+            )
+        result: Result[_V] = Result(name_result(found, space), space=space_of(given))
+        if cov:
+            inverse = invert_information(*objective.information(own_hess, z))
+            reason = "the function does not curve upward along them"
+            result.update(uncertainty(inverse, space.stretch(z), space, reason))
+            object.__setattr__(result, "_recipe", {"method": name or None})
+    return result
 
 
-def _carry_options(given: dict[str, Any] | None, space: Space) -> dict[str, Any]:
+def _where_feasible(objective: Objective, constraints: list[Any], z: Array) -> Any:
+    """Return the objective, made NaN wherever the constraints are met less well than at `z`."""
+    allowed = cache(partial(violation, constraints, z))
+    return lambda point: objective(point) if violation(constraints, point) <= allowed() else np.nan
+
+
+def _carry_options(given: dict[str, Any] | None, space: SearchSpace) -> dict[str, Any]:
     options = dict(given or {})
     for name in ("eps", "finite_diff_rel_step", "scale", "offset", "direc"):
         if name in options:

@@ -13,12 +13,15 @@ from .._backends import Array
 from .._public import public
 from .._vector.vector import ComponentVector
 from .callbacks.bridge import is_coarse, to_host
+from .callbacks.failures import noting_failures
 from .callbacks.jacobians import dense
 from .callbacks.progress import counting
 from .search.function import UserFunction
 from .search.report import name_result, spread
 from .search.results import Result
-from .search.space import Space
+from .search.space import SearchSpace
+from .search.units import ended_by_user, warn_of_units
+from .space import space_of
 
 _V = TypeVar("_V", bound=ComponentVector)
 _OP = "root"
@@ -37,6 +40,7 @@ def root(
     *,
     fixed: Any = None,
     log: Any = None,
+    scale: Any = None,
     progress: bool = False,
 ) -> Result[_V]:
     """Find a zero of a function of a vector with `scipy.optimize.root`.
@@ -48,13 +52,14 @@ def root(
     >>> res.x.data.round(6)
     array([2., 4.])
     """
-    space = Space(x0, _OP, None, fixed, log)
+    asked = SearchSpace(x0, _OP, None, fixed, log, scale)
     name, options = method.lower(), dict(options or {})
+    space = asked.off_zero() if name in ("hybr", "lm") else asked
     transposed = options.pop("col_deriv", False)
     if "diag" in options:
         options["diag"] = space.per_value(options["diag"], 1, "diag")
 
-    with counting(fun, progress, _OP) as fun:
+    with counting(fun, progress, _OP) as fun, noting_failures() as failures:
         residual = UserFunction(fun, space, _OP, args, jac=jac)
         residual.probe()
         some_fixed = len(space.free) < space.axis.size
@@ -98,12 +103,18 @@ def root(
             callback=None if callback is None else report,
             options=options,
         )
-    result: Result[_V] = name_result(found, space)
+        if failures:
+            residual.warn_if_failed(found.x)
+        if not ended_by_user(found, options):
+            warn_of_units(residual.differences(lambda z: np.sum(value(z) ** 2)), space, found.x)
+    result: Result[_V] = Result(name_result(found, space), space=space_of(asked))
     result["fun"] = name_residual(found.fun)
     return result
 
 
-def _check_equations(residual: UserFunction, space: Space, some_fixed: bool, method: str) -> None:
+def _check_equations(
+    residual: UserFunction, space: SearchSpace, some_fixed: bool, method: str
+) -> None:
     """Insist on an equation for each value, and if some are fixed, on knowing whose it is."""
     size, rows = space.axis.size, residual.rows
     assert residual.size is not None

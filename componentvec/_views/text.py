@@ -17,6 +17,7 @@ from .._backends.base import on_host
 from .container import Container
 
 _VALUES = 6  # shown of each leaf
+_ROWS = 60  # shown of a table
 _CORNER = 8  # rows and columns shown of a matrix
 
 
@@ -57,22 +58,50 @@ def _open(summary: str, expanded: bool) -> str:
 
 
 def matrix_text(matrix: Any) -> str:
-    table = _corner(matrix)
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = [
-        "  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
-        for row in table
-    ]
-    return "\n".join([_heading(matrix, matrix._data, matrix._backend), *lines])
+    return "\n".join([_heading(matrix, matrix._data, matrix._backend), *_aligned(_corner(matrix))])
 
 
 def matrix_html(matrix: Any) -> str:
+    return _grid(_open(_heading(matrix, matrix._data, matrix._backend), True), _corner(matrix))
+
+
+def table_text(heading: list[str], axis: Axis, columns: dict[str, Array], rows: Any = None) -> str:
+    """Show host arrays side by side, with a row for each value of an axis or just for `rows`."""
+    return "\n".join([*filter(None, heading), *_aligned(_cells(axis, columns, rows))])
+
+
+def table_html(heading: list[str], axis: Axis, columns: dict[str, Array], rows: Any = None) -> str:
+    notes = "".join(f"<div>{escape(line)}</div>" for line in heading[1:])
+    return _grid(_open(heading[0], True) + notes, _cells(axis, columns, rows))
+
+
+def _cells(axis: Axis, columns: dict[str, Array], rows: Any) -> list[list[str]]:
+    def cell(value: Any) -> str:
+        return str(value) if isinstance(value, np.bool_) else f"{value:.6g}"
+
+    rows = range(axis.size) if rows is None else rows
+    table = [["", *columns]]
+    for i in rows[:_ROWS]:
+        table.append([_printable(label_at(axis, int(i))), *(cell(c[i]) for c in columns.values())])
+    if len(rows) > _ROWS:
+        table.append([f"... {len(rows) - _ROWS:,} more", *[""] * len(columns)])
+    return table
+
+
+def _aligned(table: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return [
+        "  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        for row in table
+    ]
+
+
+def _grid(heading: str, table: list[list[str]]) -> str:
     rows = []
-    for i, row in enumerate(_corner(matrix)):
+    for i, row in enumerate(table):
         tags = ["td" if i and j else "th" for j in range(len(row))]
         cells = [f"<{tag}>{escape(cell)}</{tag}>" for tag, cell in zip(tags, row, strict=True)]
         rows.append(f"<tr>{''.join(cells)}</tr>")
-    heading = _open(_heading(matrix, matrix._data, matrix._backend), True)
     return (
         '<div class="tex2jax_ignore mathjax_ignore" style="font-family:monospace">'
         f'{heading}<table style="text-align:right;border-spacing:1em 0">{"".join(rows)}</table>'

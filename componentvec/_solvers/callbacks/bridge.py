@@ -14,7 +14,7 @@ from ..._dtypes import KINDS, Kind, epsilon
 from ..._matrix.matrix import ComponentMatrix
 from ..._packing.copying import pack_at, pack_new
 from ..._packing.labelled import by_label, is_series
-from ..._packing.places import Place, place_of
+from ..._packing.places import Place, complex_place, place_of
 from ..._packing.reading import infer, match
 from ..._packing.tables import read_table
 from ..._packing.trees import is_record
@@ -31,15 +31,24 @@ class Bridge:
             raise ValueError(f"{op}: the start must be one vector, got a batch {tuple(data.shape)}")
         here = place_of(data, backend)
         floating = here.dtype if KINDS[here.dtype] >= Kind.FLOAT else backend.default_float()
-        self.op, self.backend = op, backend
+        self.op = op
         self.axis: Axis = start._axis
-        self.place = here._replace(dtype=backend.solver_dtype(floating))
+        self.settle(here._replace(dtype=backend.solver_dtype(floating)))
         self.given_slack = epsilon(floating) if is_coarse(epsilon(floating)) else 0
-        self.epsilon = epsilon(self.place.dtype)
         self.start = to_host(data)
+
+    def settle(self, place: Place) -> None:
+        """Say where callbacks run and results go."""
+        self.place, self.backend, self.epsilon = place, place.backend, epsilon(place.dtype)
 
     def to_device(self, array: Array) -> Array:
         return to_device(array, self.place, self.op)
+
+    def result(self, array: Array) -> Array:
+        """Send over a result, which may be complex where the start is not."""
+        return to_device(
+            array, complex_place(self.place) if np.iscomplexobj(array) else self.place, self.op
+        )
 
     def argument(self, array: Array) -> Any:
         """Return a callback's named input."""
@@ -49,10 +58,10 @@ class Bridge:
 
     def vector(self, array: Array, axis: Axis | None = None) -> Any:
         """Return a named result."""
-        return wrap(self.to_device(array), axis or self.axis, self.backend)
+        return wrap(self.result(array), axis or self.axis, self.backend)
 
     def matrix(self, array: Array, rows: Axis | None) -> ComponentMatrix:
-        return ComponentMatrix(self.to_device(array), rows, self.axis)
+        return ComponentMatrix(self.result(array), rows, self.axis)
 
     def per_value(self, given: Any, default: float, option: str) -> Any:
         """Flatten an option that is named: a whole vector, or a mapping of some paths."""

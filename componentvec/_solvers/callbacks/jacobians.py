@@ -92,6 +92,8 @@ def _from_blocks(
         block = value if sparse.issparse(value) else _host_array(value, op)
         if block.shape not in ((), shape, row_shape + col_shape):
             raise ValueError(f"{op}: the block {key!r} must have shape {shape}, got {block.shape}")
+        if not block.shape and not block:
+            continue
         entries = sparse.coo_array(block.reshape(shape) if block.shape else np.full(shape, block))
         entries.sum_duplicates()
         found.append((entries.data, down[entries.row], across[entries.col]))

@@ -15,7 +15,7 @@ from ..._dtypes import number_kind
 from ..._ops.dispatch import Operand
 from ..._packing.copying import pack_at, pack_new
 from ..._packing.labelled import by_label, in_axis_order, is_series
-from ..._packing.places import Place, admit, place_of
+from ..._packing.places import Place, admit, complex_place, place_of
 from ..._packing.reading import infer, match
 from ..._packing.trees import Literal, as_leaf, is_record, shape_of
 from ..._views.container import Container
@@ -72,7 +72,10 @@ class Layout:
             leaves = match(result, self.axis, self.op)
             if backend is NUMPY and not batch:  # keep the precision that it was computed in
                 return pack_new(leaves, self.op, batch=())[0]
-            return pack_at(leaves, place_of(like, backend), batch, self.op)
+            place = place_of(like, backend)
+            if any("complex" in str(getattr(value, "dtype", "")) for value in leaves.values):
+                place = complex_place(place)
+            return pack_at(leaves, place, batch, self.op)
         if number_kind(result) is not None:
             return result
         if isinstance(result, Operand):

@@ -1,4 +1,4 @@
-"""Reading `bounds`, `fixed` and `log` into one flat array each."""
+"""Reading `bounds`, `fixed`, `log` and `scale` into one flat array each."""
 
 from __future__ import annotations
 
@@ -122,6 +122,21 @@ def read_mask(chosen: Any, axis: Axis, op: str) -> Array:
             raise TypeError(f"{op}: expected paths or a boolean vector, got the number {path}")
         mask[positions(axis, path, op)] = True
     return mask
+
+
+def read_scale(scale: Any, start: Array, axis: Axis, op: str) -> Array:
+    """Return the unit of each value."""
+    op = f"{op}: scale"
+    if isinstance(scale, str):
+        if scale != "start":
+            raise ValueError(
+                f"{op}: expected a number, a vector, a mapping or 'start', got {scale!r}"
+            )
+        return np.where(start == 0, 1, abs(start))
+    units = _side(scale, 1, axis, op)
+    wrong = ~(np.isfinite(units) & (units > 0))
+    refuse_first(wrong, axis, op + ": {} must be positive and finite, got {}", units)
+    return units
 
 
 def _flag(cell: Any, text: str, op: str) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.optimize import BFGS, Bounds, LinearConstraint, NonlinearConstraint
 
 from ..._backends import Array
@@ -15,11 +16,11 @@ from ..callbacks.bridge import per_value, to_host
 from ..callbacks.jacobians import dense, read_matrix
 from .bounds import read_bounds
 from .function import UserFunction
-from .space import Space
+from .space import SearchSpace
 
 
 def carry_constraints(
-    constraints: Any, space: Space, *, order: int, batched: bool = False
+    constraints: Any, space: SearchSpace, *, order: int, batched: bool = False
 ) -> list[Any]:
     """Return the constraints in `z`. `order` is the highest derivative that the method uses."""
     if constraints is None:
@@ -37,14 +38,16 @@ def carry_constraints(
             carried.append(_linear(given, space, op, order))
         elif isinstance(given, Bounds):
             lower, upper = read_bounds(given, space.axis, op, pairs=False)
-            limits = LinearConstraint(np.eye(space.axis.size), lower, upper)
+            size = space.axis.size
+            identity = np.eye(size) if size <= 1000 else sparse.eye_array(size, format="csr")
+            limits = LinearConstraint(identity, lower, upper)
             carried.append(given if space.is_identity else _linear(limits, space, op, order))
         else:
             raise TypeError(f"{op}: expected a dict or a constraint, got {type(given).__name__}")
     return carried
 
 
-def _from_dict(given: Mapping[str, Any], space: Space, op: str, derivatives: bool) -> Any:
+def _from_dict(given: Mapping[str, Any], space: SearchSpace, op: str, derivatives: bool) -> Any:
     if "fun" not in given:
         raise KeyError(f"{op}: a constraint needs 'fun'")
     args = tuple(given.get("args", ()))
@@ -57,7 +60,7 @@ def _from_dict(given: Mapping[str, Any], space: Space, op: str, derivatives: boo
     return carried
 
 
-def _nonlinear(given: Any, space: Space, op: str, derivatives: bool, batched: bool) -> Any:
+def _nonlinear(given: Any, space: SearchSpace, op: str, derivatives: bool, batched: bool) -> Any:
     # SciPy fills in "2-point" when no `jac` is given, so that cannot be told from a choice.
     jac = None if given.jac == "2-point" else given.jac
     function = UserFunction(given.fun, space, op, jac=jac, batched=batched)
@@ -96,7 +99,7 @@ def _nonlinear(given: Any, space: Space, op: str, derivatives: bool, batched: bo
     )
 
 
-def _linear(given: Any, space: Space, op: str, order: int) -> Any:
+def _linear(given: Any, space: SearchSpace, op: str, order: int) -> Any:
     matrix = read_matrix(given.A, None, space.axis, None, op)
     if space.is_identity:
         return given
@@ -111,10 +114,25 @@ def _linear(given: Any, space: Space, op: str, order: int) -> Any:
         return matrix @ space.expand(z.T).T
 
     def hess(z: Array, weights: Array) -> Array:
-        return np.diag(space.logged * (space.jacobian(matrix, z).T @ weights))
+        bend = space.logged * (space.jacobian(matrix, z).T @ weights)
+        return sparse.diags_array(bend, format="csr") if sparse.issparse(matrix) else np.diag(bend)
 
     def jac(z: Array) -> Array:
         return space.jacobian(matrix, z)
 
     second = hess if order > 1 else BFGS()  # SciPy warns of any other that it does not use
     return NonlinearConstraint(value, given.lb, given.ub, jac, second, given.keep_feasible)
+
+
+def violation(constraints: list[Any], z: Array) -> float:
+    """Return how far a point is from meeting constraints that `carry_constraints` made."""
+    total = 0.0
+    for given in constraints:
+        if isinstance(given, Mapping):
+            value, lower, upper = given["fun"](z), 0, 0 if given["type"] == "eq" else np.inf
+        else:
+            linear = given.A @ z if isinstance(given, LinearConstraint) else z
+            value = given.fun(z) if isinstance(given, NonlinearConstraint) else linear
+            lower, upper = given.lb, given.ub
+        total += np.sum(abs(value - np.clip(value, lower, upper)))
+    return total

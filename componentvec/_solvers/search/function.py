@@ -6,16 +6,20 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.optimize import OptimizeWarning
 
 from ..._axis.layout import Axis
 from ..._backends import NUMPY, Array, backend_of
 from ..._dtypes import KINDS, Kind, epsilon
 from ..._packing.places import place_of
 from ..._views.container import wrap
+from ..._warn import warn_caller
 from ..callbacks.bridge import differences, is_coarse, to_host
+from ..callbacks.failures import noting_failures
 from ..callbacks.jacobians import read_matrix
 from ..callbacks.outputs import Layout, flatten_like
-from .space import Space
+from .differences import Differences
+from .space import SearchSpace
 
 _HOST = place_of(np.empty(0), NUMPY)
 
@@ -30,7 +34,7 @@ class UserFunction:
     def __init__(
         self,
         fun: Callable[..., Any],
-        space: Space,
+        space: SearchSpace,
         op: str,
         args: Any = (),
         kwargs: Any = None,
@@ -47,6 +51,7 @@ class UserFunction:
         self.autodiff = jac is None and self.bridge.backend.autodiff
         self.size: int | None = None  # of the result
         self.first: tuple[Array, Any] | None = None
+        self.may_be_complex = False
 
     @property
     def rows(self) -> Axis | None:
@@ -77,13 +82,17 @@ class UserFunction:
         if self.size is None:
             self._learn(flat)
         value = to_host(flat)
-        if value.dtype.kind == "c" and np.isrealobj(z):
+        if value.dtype.kind == "c" and np.isrealobj(z) and not self.may_be_complex:
             raise TypeError(f"{self.op}: the callback must return real values, got complex ones")
         return value, derivative
 
     def _learn(self, flat: Any) -> None:
         self.size = int(np.prod(getattr(flat, "shape", ())))
         name = (backend_of(flat) or NUMPY).dtype_of(flat) if hasattr(flat, "dtype") else "float64"
+        if name not in KINDS:
+            raise TypeError(
+                f"{self.op}: the callback must return a plain numeric array, got {name}"
+            )
         if KINDS[name] >= Kind.FLOAT:
             self.epsilon = max(self.epsilon, epsilon(name))
 
@@ -120,6 +129,24 @@ class UserFunction:
             return self.space.jacobian(to_host(self.connected(found)), z)
         bounds = self.space.lower, self.space.upper
         return np.atleast_2d(differences(self, z, self.epsilon, self.space.start, bounds))
+
+    def differences(self, function: Any = None, pattern: Any = None) -> Differences:
+        """Return what differentiates this function, or another of the search space, with care."""
+        space = self.space
+        return Differences(
+            function or self, self.epsilon, space.lower, space.upper, space.logged, pattern
+        )
+
+    def warn_if_failed(self, z: Array) -> None:
+        """Warn if the function's integration fails at the point that a fit returns."""
+        with noting_failures() as failures:
+            self(z)
+        if failures:
+            warn_caller(
+                f"{self.op}: the integration failed at the point returned, so the fit is not to be "
+                f"trusted. solve_ivp said: {failures[0]}",
+                OptimizeWarning,
+            )
 
     def carry(self, jacobian: Any, z: Array) -> Any:
         matrix = read_matrix(jacobian, self.rows, self.space.axis, self.size, f"{self.op}: jac")

@@ -8,6 +8,8 @@ import numpy as np
 
 from ..._backends import Array
 from ..callbacks.bridge import to_host
+from ..callbacks.jacobians import dense
+from .differences import ROUGH
 from .function import UserFunction
 
 
@@ -39,11 +41,29 @@ class Objective(UserFunction):
             matrix = np.zeros(2 * self.space.axis._shape) if matrix is None else matrix
         return self.hessian(matrix, z, lambda: self.gradient(z))
 
+    def information(self, given: Any, z: Array) -> tuple[Array, float]:
+        """Return the Hessian in natural units times dx/dz on both sides, and its relative error."""
+        if given is not None or self.autodiff:
+            matrix, noise = dense(self.hess(given, z)), self.epsilon
+            return matrix - np.diag(
+                self.space.logged * self.gradient(z) if self.space.curved else 0 * z
+            ), noise
+        if callable(self.jac) or self.jac is True:
+            gradient = self.gradient(z)
+            matrix, errors, _ = self.differences(self.gradient).jacobian(z, gradient, good=0)
+            matrix = (matrix + matrix.T) / 2
+        else:
+            differences, value = self.differences(), np.atleast_1d(self(z))
+            matrix, errors, _ = differences.hessian(z, value)
+            gradient = differences.jacobian(z, value).matrix[0] if self.space.curved else 0 * z
+        noise = float(errors[errors <= ROUGH].max(initial=1e-8))
+        return matrix - np.diag(self.space.logged * gradient), noise
+
     def hessp(self, given: Any, z: Array, direction: Array) -> Array:
         """Return the Hessian times a direction, from the user's callable or else from autodiff."""
         space, bridge = self.space, self.bridge
         natural = np.zeros(space.axis.size)
-        natural[space.free] = direction * space.scale(z)
+        natural[space.free] = direction * space.stretch(z)
         if given is not None:
             product = self.like_input(self.call(given, z, bridge.argument(natural)), "hessp")
         else:

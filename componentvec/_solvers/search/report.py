@@ -14,14 +14,14 @@ from ..._axis.layout import Axis
 from ..._backends import NUMPY, Array
 from ..._views.container import wrap
 from .results import InverseHessian, Result
-from .space import Space, multiply
+from .space import SearchSpace, multiply
 
 
-def name_result(found: Any, space: Space, rows: Axis | None = None) -> Result[Any]:
+def name_result(found: Any, space: SearchSpace, rows: Axis | None = None) -> Result[Any]:
     """Name every field that has an entry per value. `rows` is the axis of a residual."""
     result: Result[Any] = Result(found)
     z, bridge = np.asarray(found["x"]), space.bridge
-    scale = space.scale(z)
+    scale = space.stretch(z)
 
     def points(z: Any) -> Any:
         return bridge.vector(space.expand(z))
@@ -71,21 +71,21 @@ def name_result(found: Any, space: Space, rows: Axis | None = None) -> Result[An
     return result
 
 
-def spread(values: Array, space: Space, fill: float) -> Array:
+def spread(values: Array, space: SearchSpace, fill: float) -> Array:
     """Widen the last dimension from the free values to all of them."""
     whole = np.full((*values.shape[:-1], space.axis.size), fill, values.dtype)
     whole[..., space.free] = values
     return whole
 
 
-def name_callback(callback: Any, space: Space, rows: Axis | None = None) -> Any:
+def name_callback(callback: Any, space: SearchSpace) -> Any:
     """Wrap a progress callback, keeping the signature by which SciPy chooses what to pass."""
     if callback is None:
         return None
 
     def name(value: Any) -> Any:
         if isinstance(value, OptimizeResult):
-            return name_result(value, space, rows)
+            return name_result(value, space)
         return space.bridge.vector(space.expand(value))
 
     def new_style(intermediate_result: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The search space: the values that are not fixed, some of them on a log scale.
+"""The search space: the values that are not fixed, each on a log scale or in its own unit.
 
 Every optimizer goes through this one map. `x` is a whole vector in natural units, and `z` is a
 point of the search space.
@@ -6,6 +6,7 @@ point of the search space.
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,16 @@ from scipy import sparse
 from scipy.optimize import Bounds
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
+from ..._axis.regions import label_at
 from ..._backends import Array
 from ..._packing.trees import is_record
 from ..callbacks.bridge import Bridge, to_host
-from .bounds import read_bounds, read_mask, refuse_first
+from .bounds import read_bounds, read_mask, read_scale, refuse_first
 
 
-class Space:
+class SearchSpace:
     def __init__(
-        self, x0: Any, op: str, bounds: Any, fixed: Any, log: Any, *, pairs: bool = True
+        self, x0: Any, op: str, bounds: Any, fixed: Any, log: Any, scale: Any, *, pairs: bool = True
     ) -> None:
         self.op = op
         self.bridge = bridge = Bridge(x0, op)
@@ -55,19 +57,61 @@ class Space:
         self.free = np.flatnonzero(is_free)
         self.logged = is_logged[is_free]
         self.curved = bool(is_logged.any())
-        self.is_identity = bool(is_free.all()) and not self.curved
-        self.natural_bounds = lower[is_free], upper[is_free]
-        self.start = self.contract(start)
-        self.lower = self.contract(np.where(is_logged, np.maximum(lower, 0), lower))
-        self.upper = self.contract(upper)
-        keep: Array = np.broadcast_to(getattr(bounds, "keep_feasible", False), axis._shape)[is_free]
-        self.bounds = None if bounds is None else Bounds(self.lower, self.upper, keep)
+        self.units = np.where(is_logged, 1, read_scale(scale, start, axis, op))[is_free]
+        self.rescaled = self.curved or bool((self.units != 1).any())
+        self.is_identity = bool(is_free.all()) and not self.rescaled
+        self.limits = lower, upper  # of every value, in natural units
+        self.bounded = bounds is not None
+        self.keep: Array = np.broadcast_to(getattr(bounds, "keep_feasible", False), axis._shape)
+        self._place(np.zeros(len(self.free)))
+
+    def _place(self, shift: Array) -> None:
+        self.shift = shift
+        lower, upper = (limit[self.free] for limit in self.limits)
+        self.natural_bounds = lower, upper
+        self.start = self.contract(self.whole)
+        self.lower = self._inward(np.where(self.logged, np.maximum(lower, 0), lower))
+        self.upper = self._inward(upper)
+
+    @property
+    def bounds(self) -> Any:
+        return Bounds(self.lower, self.upper, self.keep[self.free]) if self.bounded else None
+
+    def off_zero(self) -> SearchSpace:
+        """Return the space with every logarithm that starts near 0 moved to start at 1.
+
+        Some methods size their steps by the start, and would take none from the logarithm of 1.
+        """
+        moved = copy.copy(self)
+        moved._place(np.where(self.logged & (abs(self.start) < 0.1), 1 - self.start, 0))
+        return moved
+
+    def label(self, index: Any) -> str:
+        """Return the label of one free value."""
+        return label_at(self.axis, int(self.free[index]))
+
+    def settings(self) -> dict[str, Any]:
+        """Return the options that make this space, as flat arrays."""
+        fixed, log = np.ones(self.axis.size, bool), np.zeros(self.axis.size, bool)
+        scale = np.ones(self.axis.size)
+        fixed[self.free], log[self.free], scale[self.free] = False, self.logged, self.units
+        return {"bounds": self.limits, "fixed": fixed, "log": log, "scale": scale}
+
+    def require_bounds(self, op: str) -> None:
+        if (endless := ~np.isfinite(self.upper - self.lower)).any():
+            name = self.label(endless.argmax())
+            raise ValueError(
+                f"{op}: {name!r} needs finite bounds, and on a log scale positive ones"
+            )
 
     def contract(self, x: Array) -> Array:
-        z = x[..., self.free]
+        return self._inward(x[..., self.free])
+
+    def _inward(self, values: Array) -> Array:
+        z = values / self.units
         with np.errstate(divide="ignore"):
             z[..., self.logged] = np.log(z[..., self.logged])
-        return z
+        return z + self.shift
 
     def expand(self, z: Array) -> Array:
         z = np.asarray(z)
@@ -75,8 +119,8 @@ class Space:
             return z
         x = np.empty((*z.shape[:-1], self.axis.size), np.result_type(z, float))
         x[...] = self.whole
-        if self.curved:
-            values: Array = np.where(self.logged, self.scale(z), z)
+        if self.rescaled:
+            values: Array = self.stretch(z) * np.where(self.logged, 1, z)
             if np.isrealobj(z):  # exp(log(b)) can exceed b
                 inside = (self.lower <= z) & (z <= self.upper)
                 values = np.where(inside, np.clip(values, *self.natural_bounds), values)
@@ -84,10 +128,10 @@ class Space:
         x[..., self.free] = z
         return x
 
-    def scale(self, z: Array) -> Array:
+    def stretch(self, z: Array) -> Array:
         """Return dx/dz of each free value."""
         with np.errstate(over="ignore"):
-            return np.exp(np.where(self.logged, z, 0))
+            return np.exp(np.where(self.logged, z - self.shift, 0)) * self.units
 
     def lift(self, factors: Array) -> Any:
         """Return the sparse (n, free) matrix with these factors at the free values."""
@@ -101,14 +145,14 @@ class Space:
         if self.is_identity:
             return matrix
         if isinstance(matrix, np.ndarray):
-            return matrix[..., self.free] * self.scale(z)
-        return multiply(matrix, self.lift(self.scale(z)))
+            return matrix[..., self.free] * self.stretch(z)
+        return multiply(matrix, self.lift(self.stretch(z)))
 
     def hessian(self, matrix: Any, z: Array, gradient: Array | None) -> Any:
         """Carry a Hessian through the map. Where it is curved, that takes the gradient in `z`."""
         if self.is_identity:
             return matrix
-        scale = self.scale(z)
+        scale = self.stretch(z)
         if isinstance(matrix, np.ndarray):
             inner = matrix[np.ix_(self.free, self.free)] * np.outer(scale, scale)
         else:
