@@ -57,6 +57,7 @@ __all__ = [
     "root",
     "save",
     "solve_ivp",
+    "sparse_matrix",
     "to_frame",
     "to_xarray",
     "zeros",
@@ -68,6 +69,7 @@ if _TYPE_CHECKING:
     from ._display.plots import plot
     from ._files import load, save
     from ._solvers.callbacks.flat import flat_function, flat_rhs
+    from ._solvers.callbacks.jacobians import sparse_matrix
     from ._solvers.derivatives import hessian, jacobian
     from ._solvers.evolution import differential_evolution
     from ._solvers.ivp import solve_ivp
@@ -87,6 +89,7 @@ else:
         "differential_evolution": "._solvers.evolution",
         "flat_function": "._solvers.callbacks.flat",
         "flat_rhs": "._solvers.callbacks.flat",
+        "sparse_matrix": "._solvers.callbacks.jacobians",
         "solve_ivp": "._solvers.ivp",
         "least_squares": "._solvers.least_squares",
         "minimize": "._solvers.minimize",
@@ -99,6 +102,7 @@ else:
     # Pickles name the classes of results here. They are not for making or importing.
     _STORED = {
         "Fit": "._solvers.search.results",
+        "Interpolant": "._solvers.engines.interpolant",
         "InverseHessian": "._solvers.search.results",
         "Profile": "._solvers.profile",
         "Result": "._solvers.search.results",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from enum import IntEnum
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,7 @@ def dtype_name(dtype: Any, op: str) -> str:
     return name
 
 
+@cache
 def epsilon(name: str) -> float:
     """Return the gap between 1 and the next value of a floating or complex dtype."""
     return 2.0**-7 if name == "bfloat16" else float(np.finfo(name).eps)

@@ -22,27 +22,29 @@ PELTS = cv.pack(
     cv.Axis(hare=(), lynx=()),
 )  # fmt: skip
 
-
-def predation(t: float, u: ComponentVector, p: ComponentVector) -> dict[str, float]:
-    return {
-        "hare": u.hare * (p.hare.birth - p.hare.eaten * u.lynx),
-        "lynx": u.lynx * (p.lynx.fed * u.hare - p.lynx.death),
-    }
+GUESS = ComponentVector(
+    hare={"birth": 0.5, "eaten": 0.025}, lynx={"death": 0.8, "fed": 0.025}, start=PELTS[0]
+)
 
 
-def simulate(p: ComponentVector, times: np.ndarray):
+def predation(t: float, u: ComponentVector, du: ComponentVector, p: ComponentVector) -> None:
+    du.hare = u.hare * (p.hare.birth - p.hare.eaten * u.lynx)
+    du.lynx = u.lynx * (p.lynx.fed * u.hare - p.lynx.death)
+
+
+def simulate(p: ComponentVector, times: np.ndarray = YEARS, tolerance: float = 1e-12):
     return cv.solve_ivp(
-        predation, (1900, 1920), p.start, "DOP853", times, args=(p,), rtol=1e-11, atol=1e-11
-    )
+        predation, (1900, 1920), p.start, t_eval=times, args=(p,), inplace=True,
+        engine="odeint", on_failure="nan", rtol=tolerance, atol=tolerance,
+    )  # fmt: skip
+
+
+def residual(p: ComponentVector) -> ComponentVector:
+    return simulate(p).u - PELTS
 
 
 def fit():
-    guess = ComponentVector(
-        hare={"birth": 0.5, "eaten": 0.025}, lynx={"death": 0.8, "fed": 0.025}, start=PELTS[0]
-    )
-    return cv.least_squares(
-        lambda p: simulate(p, YEARS).u - PELTS, guess, log=["hare", "lynx", "start"], ftol=1e-12
-    )
+    return cv.least_squares(residual, GUESS, "3-point", log=True, ftol=1e-12)
 
 
 def draw(p: ComponentVector, file: str) -> None:

@@ -71,6 +71,9 @@ def test_lynx_and_hare_match_hand_indexed_scipy(python):
     [
         ("coupled", "scipy", "speed: 40"),
         ("reaction_diffusion", "scipy", "from 0.430 to 0.999"),
+        ("doses", "scipy", "13 h: 3.1037"),
+        ("derived", "scipy", "period       9.41 +- 0.10"),
+        ("posterior", "emcee", "hare.birth  0.4"),
         ("cma_search", "cma", "frequency: 3"),
         ("network_lbfgs", "torch", "mean squared error"),
         ("neural_ode", "torchdiffeq", "friction 0."),
@@ -82,12 +85,20 @@ def test_examples(python, script, library, expected):
     assert expected in python(None, ROOT / f"examples/{script}.py")
 
 
+def test_executors_give_the_serial_results(python):
+    pytest.importorskip("dask.distributed")
+    script = ROOT / "examples/parallel_fits.py"
+    serial = python(None, script, "serial")
+    assert "594.74" in serial
+    assert python(None, script) == python(None, script, "dask") == serial
+
+
 def test_the_torchrun_example(python, loopback):
     pytest.importorskip("torch")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     options = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}".split()
-    script = ROOT / "examples/distributed.py"
+    script = ROOT / "examples/data_parallel.py"
     assert "2 processes" in python(None, "-m", "torch.distributed.run", *options, script)
 
 

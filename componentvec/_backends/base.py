@@ -120,6 +120,10 @@ class Backend(ABC):
         """Tell a real array from one that only stands for a shape and a dtype."""
         return True
 
+    def is_tracked(self, array: Array) -> bool:
+        """Tell whether autodiff follows an array, and would lose it unnoticed on the host."""
+        return False
+
     def export(self, array: Array) -> Array:
         """Return a host array that safetensors can write: it must be C-contiguous."""
         return np.asarray(self.to_host(array), order="C")

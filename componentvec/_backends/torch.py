@@ -83,6 +83,9 @@ class Torch(Backend):
     def has_values(self, array: Array) -> bool:
         return not (torch.compiler.is_compiling() or array.is_meta or address(array) is None)
 
+    def is_tracked(self, array: Array) -> bool:
+        return _is_traced(array) or _has_tangent(array)
+
     def export(self, array: Array) -> Array:
         return self.detach(array).cpu().contiguous()
 
@@ -234,7 +237,7 @@ class Torch(Backend):
 def _load_forward_mode() -> None:
     """The first dual tensor makes PyTorch warn about its own use of TorchScript."""
     with (
-        warnings.catch_warnings(action="ignore", category=DeprecationWarning),
+        warnings.catch_warnings(action="ignore"),
         forward_ad.dual_level(),
     ):
         forward_ad.make_dual(torch.zeros(()), torch.zeros(()))

@@ -13,6 +13,7 @@ from .._public import public
 from .._vector.vector import ComponentVector
 from .callbacks.failures import noting_failures
 from .callbacks.progress import bar
+from .callbacks.slips import explaining_args
 from .search.bounds import read_mask, refuse_first
 from .search.constraints import carry_constraints
 from .search.function import UserFunction
@@ -69,6 +70,7 @@ def differential_evolution(
             shown = bar(_OP, total=options.get("maxiter", 1000), unit=" generations")
             callback = _counting(callback, stack.enter_context(shown))
         failures = stack.enter_context(noting_failures())
+        stack.enter_context(explaining_args(args, _OP))
         function = UserFunction(func, space, _OP, tuple(args), batched=batched)
         try:
             found = optimize.differential_evolution(
@@ -83,7 +85,7 @@ def differential_evolution(
             if failures or options.get("workers", 1) != 1:  # their failures are not seen here
                 function.warn_if_failed(found.x)
             return Result(name_result(found, space), space=space_of(space))
-    raise failure
+        raise failure
 
 
 def _strictly_inside(space: SearchSpace) -> Any:

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypeVar
 
 import numpy as np
-from scipy import integrate
 
-from .._backends import NUMPY, Array
+from .._axis.paths import listing
+from .._backends import NUMPY, Array, backend_of
 from .._public import public
 from .._vector.vector import ComponentVector
-from .._views.container import wrap
-from .callbacks.bridge import Bridge, differences, is_coarse, to_host
+from .callbacks.bridge import Bridge, to_host
 from .callbacks.failures import note_failure
 from .callbacks.flat import right_hand_side
-from .callbacks.jacobians import dense, read_matrix
 from .callbacks.progress import timing
-from .solution import Solution
+from .callbacks.slips import explaining_args, explaining_tracers, refusing_gradients
+from .engines import ENGINES
+from .engines.problem import NOT_FINITE, Problem, standing_still, while_finite
+from .ivp_jacobian import name_jacobian
+from .jumps import read_jumps, solve_between
+from .solution import Solution, name_solution
 
 _V = TypeVar("_V", bound=ComponentVector)
 _OP = "solve_ivp"
@@ -27,8 +31,8 @@ _OP = "solve_ivp"
 def solve_ivp(
     fun: Callable[..., Any],
     t_span: Any,
-    u0: _V,
-    method: Any = "RK45",
+    u0: _V | Mapping[str, Any],
+    method: Any = None,
     t_eval: Any = None,
     dense_output: bool = False,
     events: Any = None,
@@ -36,59 +40,153 @@ def solve_ivp(
     args: Any = None,
     *,
     inplace: bool = False,
+    engine: Literal["scipy", "odeint", "cyrk"] = "scipy",
+    jumps: Mapping[Any, Any] | None = None,
+    on_failure: Literal["return", "raise", "nan"] = "return",
     progress: bool = False,
     **options: Any,
 ) -> Solution[_V]:
-    """Solve an initial value problem with `scipy.integrate.solve_ivp`.
+    """Solve an initial value problem whose state has names.
 
-    `fun` is ``fun(t, u, *args)``, or with `inplace`, ``fun(t, u, du, *args)``. `atol`, `rtol`,
-    `jac` and `jac_sparsity` may be named. The result adds `u`, the trajectory with time first,
-    and `u_events`; with `dense_output`, calling it interpolates.
+    Parameters
+    ----------
+    fun : callable
+        ``fun(t, u, *args)``, which returns the derivative as a mapping, a vector or a flat array.
+    t_span : pair of floats
+        The first and the last time.
+    u0 : ComponentVector or mapping
+        The state at the first time.
+    method : str, optional
+        As in SciPy. The default is ``"RK45"``, and ``"LSODA"`` for ``engine="odeint"``.
+    t_eval : array, optional
+        The times to report, in order. A time may repeat.
+    dense_output : bool
+        Whether the solution can be called at any time, as ``sol(t)``.
+    events : callable or list of callables, optional
+        Each is ``event(t, u, *args)``, and may have SciPy's ``terminal`` and ``direction``.
+    vectorized : bool
+        Whether `fun` takes a batch of states. It then always gets one.
+    args : tuple, optional
+        More arguments for every callback.
+    inplace : bool
+        Whether `fun` is ``fun(t, u, du, *args)`` and fills in ``du``. This is the fastest form.
+    engine : {"scipy", "odeint", "cyrk"}
+        What takes the steps. The last two are compiled, and refuse some options.
+    jumps : mapping, optional
+        For each time, the increments to add to the state, as in ``{12: {"gut": 4}}``, or a
+        function ``jump(t, u, *args)`` that returns them.
+    on_failure : {"return", "raise", "nan"}
+        If the integration fails: return what there is, raise `RuntimeError`, or fill the rest of
+        `t_eval` with NaN.
+    progress : bool
+        Show a progress bar.
+    **options
+        SciPy's options. ``atol``, ``rtol``, ``jac`` and ``jac_sparsity`` may be given by name.
 
-    >>> sol = solve_ivp(lambda t, u: {"x": u.v, "v": 0}, (0, 2), ComponentVector(x=0, v=3))
+    Returns
+    -------
+    Solution
+        The fields of `scipy.integrate.solve_ivp`, with ``u``, the named states with time first,
+        and ``u_events``.
+
+    Examples
+    --------
+    >>> sol = cv.solve_ivp(lambda t, u: {"x": u.v, "v": 0}, (0, 2), {"x": 0, "v": 3})
     >>> print(sol.u[-1].x.round(6))
     6.0
     """
-    bridge = Bridge(u0, _OP)
-    named = right_hand_side(fun, bridge.axis, inplace, _OP)
+    if engine not in ENGINES:
+        raise ValueError(f"{_OP}: engine must be one of {listing(ENGINES)}, got {engine!r}")
+    if on_failure not in ("return", "raise", "nan"):
+        raise ValueError(
+            f"{_OP}: on_failure must be 'return', 'raise' or 'nan', got {on_failure!r}"
+        )
+    if on_failure == "nan" and t_eval is None:
+        raise ValueError(f"{_OP}: on_failure='nan' needs t_eval, the times to fill")
+    if args is not None and not np.iterable(args):
+        raise TypeError(f"{_OP}: args must be a tuple, as in args=(p,), got {type(args).__name__}")
 
-    def on_host(t: float, y: Array, *args: Any) -> Array:
+    with explaining_args(args, _OP), explaining_tracers():
+        first, last = map(float, t_span)
+        args, strict = () if args is None else tuple(args), on_failure != "return"
+        times, rows = _distinct(t_eval, first, last)
+        bridge = Bridge(u0, _OP)
+        named = right_hand_side(refusing_gradients(fun, u0), bridge.axis, inplace, _OP)
+        for name, default in (("atol", 1e-6), ("rtol", 1e-3)):
+            if name in options:
+                options[name] = bridge.per_value(options[name], default, name)
+        name_jacobian(options, bridge, engine, method, named, vectorized)
+
+        with timing(_on_host(named, bridge, vectorized), progress, (first, last)) as flat:
+            problem = Problem(
+                flat, (first, last), bridge.start, method, times, bool(dense_output),
+                _events(events, bridge), bool(vectorized), args, options, strict,
+            )  # fmt: skip
+            if jumps is not None and (read := read_jumps(jumps, problem, bridge)):
+                found = solve_between(ENGINES[engine], problem, read)
+            elif strict and not np.isfinite(bridge.start).all():
+                found = standing_still(problem, NOT_FINITE)
+            else:
+                found = ENGINES[engine](problem)
+
+    _settle_failure(found, on_failure, times, bridge.axis.size)
+    if rows is not None and len(found.t):
+        rows = rows[rows < len(found.t)]
+        found.update(t=found.t[rows], y=found.y[:, rows])
+    return name_solution(found, bridge)
+
+
+def _distinct(t_eval: Any, first: float, last: float) -> tuple[Array | None, Array | None]:
+    """Return each time once, and if some repeat, the index that brings them back."""
+    if math.isnan(first - last):
+        raise ValueError(f"{_OP}: t_span must be two times, got ({first}, {last})")
+    if t_eval is None:
+        return None, None
+    times = np.array(t_eval) if backend_of(t_eval) in (None, NUMPY) else to_host(t_eval)
+    if times.ndim != 1:
+        raise ValueError(f"{_OP}: `t_eval` must be 1-dimensional, got shape {times.shape}")
+    inside = (min(first, last) <= times) & (times <= max(first, last))
+    if not inside.all():
+        raise ValueError(f"{_OP}: values in `t_eval` are not within `t_span`: {times[~inside][0]}")
+    if (times[1:] < times[:-1] if last > first else times[1:] > times[:-1]).any():
+        raise ValueError(f"{_OP}: values in `t_eval` are not properly sorted")
+    if (changes := times[1:] != times[:-1]).all():
+        return times, None
+    is_new = np.concatenate([[True], changes])
+    return times[is_new], np.cumsum(is_new) - 1
+
+
+def _on_host(named: Callable[..., Array], bridge: Bridge, vectorized: bool) -> Callable[..., Array]:
+    def moving(t: float, y: Array, *args: Any) -> Array:
         return to_host(named(t, bridge.to_device(y), *args))
 
-    rows = named if bridge.backend is NUMPY else on_host
+    rows = named if bridge.backend is NUMPY else moving
+    return (lambda t, y, *args: rows(t, y.T, *args).T) if vectorized else rows
 
-    def columns(t: float, y: Array, *args: Any) -> Array:
-        return rows(t, y.T, *args).T
 
-    def single(t: float, data: Array, *args: Any) -> Array:
-        return named(t, data[None], *args)[0] if vectorized else named(t, data, *args)
+def _settle_failure(found: Any, on_failure: str, times: Any, size: int) -> None:
+    if found.success and np.isfinite(found.y).all():
+        return
+    note_failure(NOT_FINITE if found.success else found.message)
+    if on_failure == "return":
+        return
+    while_finite(found)
+    if on_failure == "raise":
+        after = f" after t = {found.t[-1]:g}" if len(found.t) else ""
+        raise RuntimeError(f"{_OP}: the integration failed{after}. {found.message}")
+    states = np.reshape(found.y, (size, len(found.t)))
+    found.update(t=times, y=np.hstack([states, np.full((size, len(times) - len(found.t)), np.nan)]))
 
-    for name, default in (("atol", 1e-6), ("rtol", 1e-3)):
-        if name in options:
-            options[name] = bridge.per_value(options[name], default, name)
-    _name_jacobians(options, bridge, getattr(method, "__name__", method), single)
-    if events is not None:
-        events = [_event(event, bridge) for event in ([events] if callable(events) else events)]
 
-    with timing(columns if vectorized else rows, progress, t_span) as flat:
-        found = integrate.solve_ivp(
-            flat, t_span, bridge.start, method, t_eval, dense_output, events, vectorized, args,
-            **options,
-        )  # fmt: skip
-
-    if not found.success:
-        note_failure(found.message)
-    solution: Solution[_V] = Solution(found)
-    size = bridge.axis.size
-    states = np.reshape(found.y, (size, len(found.t))).T
-    shared = bridge.backend is NUMPY
-    solution["u"] = wrap(states, bridge.axis, NUMPY) if shared else bridge.vector(states)
-    solution["u_events"] = found.y_events and [
-        bridge.vector(np.reshape(y, (len(y), size))) for y in found.y_events
-    ]
-    backend, device, dtype = bridge.place
-    object.__setattr__(solution, "_place", (bridge.axis, backend.name, device, dtype))
-    return solution
+def _events(events: Any, bridge: Bridge) -> list[Callable[..., Any]] | None:
+    if isinstance(events, Mapping) and not all(map(callable, events)):
+        raise TypeError(
+            f"{_OP}: events must be a function or a list of them, not a mapping; pass "
+            "list(events.values()), and find each at its position in t_events and u_events"
+        )
+    if events is None:
+        return None
+    return [_event(event, bridge) for event in ([events] if callable(events) else events)]
 
 
 def _event(event: Any, bridge: Bridge) -> Callable[..., Any]:
@@ -99,38 +197,3 @@ def _event(event: Any, bridge: Bridge) -> Callable[..., Any]:
         if hasattr(event, name):
             setattr(flat, name, getattr(event, name))
     return flat
-
-
-def _name_jacobians(
-    options: dict[str, Any], bridge: Bridge, method: str, rhs: Callable[..., Array]
-) -> None:
-    axis, jac = bridge.axis, options.get("jac")
-    banded = options.get("lband") is not None or options.get("uband") is not None
-
-    def read(value: Any) -> Any:
-        if banded:  # LSODA's packed form has no names
-            return to_host(value)
-        matrix = read_matrix(value, axis, axis, axis.size, f"{_OP}: jac")
-        return dense(matrix) if method == "LSODA" else matrix
-
-    def given(t: float, y: Array, *args: Any) -> Any:
-        return read(jac(t, bridge.argument(y), *args) if callable(jac) else jac)
-
-    def derived(t: float, y: Array, *args: Any) -> Array:
-        if autodiff:
-            found = bridge.backend.jacobian(lambda data: rhs(t, data, *args), bridge.to_device(y))
-            if found is not None:
-                return to_host(found)
-        return differences(
-            lambda y: to_host(rhs(t, bridge.to_device(y), *args)), y, bridge.epsilon, bridge.start
-        )
-
-    implicit = method in ("Radau", "BDF", "LSODA")
-    autodiff = bridge.backend.autodiff and "jac" not in options and np.isrealobj(bridge.start)
-    if (pattern := options.get("jac_sparsity")) is not None:
-        op = f"{_OP}: jac_sparsity"
-        options["jac_sparsity"] = read_matrix(pattern, axis, axis, axis.size, op, pattern=True)
-    if jac is not None:
-        options["jac"] = given if callable(jac) or method == "LSODA" else read(jac)
-    elif implicit and pattern is None and not banded and (autodiff or is_coarse(bridge.epsilon)):
-        options["jac"] = derived

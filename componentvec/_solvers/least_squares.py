@@ -13,6 +13,7 @@ from .callbacks.bridge import is_coarse
 from .callbacks.failures import noting_failures
 from .callbacks.jacobians import read_matrix
 from .callbacks.progress import counting
+from .callbacks.slips import explaining_args
 from .search.covariance import COVARIANCE_LIMIT, invert_jacobian, uncertainty
 from .search.report import name_result, wants_result
 from .search.residuals import Residual
@@ -57,7 +58,11 @@ def least_squares(
     if scale is not None and options.get("x_scale") is not None:
         raise ValueError(f"{_OP}: give scale or x_scale, but not both")
     space = SearchSpace(x0, _OP, bounds, fixed, log, scale, pairs=False)
-    with counting(fun, progress, _OP) as fun, noting_failures() as failures:
+    with (
+        counting(fun, progress, _OP) as fun,
+        noting_failures() as failures,
+        explaining_args(args, _OP),
+    ):
         residual = Residual(fun, space, _OP, tuple(args), kwargs, jac)
         residual.prepare(nan_policy)
         _carry_options(options, residual)

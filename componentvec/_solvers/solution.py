@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 from scipy.optimize import OptimizeResult
 
 from .._axis.layout import Axis
-from .._backends import Device, get_backend
+from .._backends import NUMPY, Device, get_backend
 from .._packing.places import Place
 from .._public import public
 from .._vector.vector import ComponentVector
 from .._views.container import wrap
-from .callbacks.bridge import to_device
+from .callbacks.bridge import Bridge, to_device
 
 _V = TypeVar("_V", bound=ComponentVector)
 
@@ -35,3 +36,17 @@ class Solution(OptimizeResult, Generic[_V]):  # type: ignore[misc]
         data = to_device(self["sol"](t).T, Place(backend, device, dtype), "solve_ivp")
         state: _V = wrap(data, axis, backend)
         return state
+
+
+def name_solution(found: Any, bridge: Bridge) -> Solution[Any]:
+    solution: Solution[Any] = Solution(found)
+    size = bridge.axis.size
+    states = np.reshape(found.y, (size, len(found.t))).T
+    shared = bridge.backend is NUMPY
+    solution["u"] = wrap(states, bridge.axis, NUMPY) if shared else bridge.vector(states)
+    solution["u_events"] = found.y_events and [
+        bridge.vector(np.reshape(y, (len(y), size))) for y in found.y_events
+    ]
+    backend, device, dtype = bridge.place
+    object.__setattr__(solution, "_place", (bridge.axis, backend.name, device, dtype))
+    return solution

@@ -123,7 +123,9 @@ call_in_place(Call *call)
     Rhs *rhs = call->rhs;
     Span span;
     cut_flat(&span, call->flat, 0, call->table->size);
-    PyObject *u = lend(&rhs->kept_u, frozen((PyArrayObject *)view_of(&span)), rhs->axis, call->table);
+    bool is_held = PyArray_BASE(call->flat) || PyArray_CHKFLAGS(call->flat, NPY_ARRAY_OWNDATA);
+    PyArrayObject *state = is_held ? (PyArrayObject *)view_of(&span) : copy_of(call->flat);
+    PyObject *u = lend(&rhs->kept_u, frozen(state), rhs->axis, call->table);
     PyArrayObject *output = u ? new_like(call->flat, true) : NULL;
     PyObject *du = lend(&rhs->kept_du, (PyArrayObject *)Py_XNewRef(output), rhs->axis, call->table);
     PyObject *result = du ? run(call, rhs->fun, u, du, call->extra) : NULL;

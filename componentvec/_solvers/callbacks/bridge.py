@@ -80,16 +80,18 @@ def as_vector(start: Any, op: str) -> Any:
     return start
 
 
-def per_value(given: Any, axis: Axis, default: float, op: str) -> Any:
+def per_value(given: Any, axis: Axis, default: float, op: str, dtype: str = "float64") -> Any:
+    if isinstance(given, float):
+        return given
     if (cells := by_label(given, axis, op)) is not None:
         given = {text: default if cell != cell else cell for text, cell in cells.items()}  # blanks
     if not is_record(given):
         return given
     if isinstance(given, Container):
-        host = place_of(np.empty(0), NUMPY)
+        host = Place(NUMPY, "cpu", dtype)
         return pack_at(match(given, axis, op), host, tuple(given._data.shape[:-1]), op)
     try:
-        return full(axis, default, given, backend="numpy", dtype="float64")._data
+        return full(axis, default, given, backend="numpy", dtype=dtype)._data
     except (KeyError, TypeError, ValueError) as error:
         raise type(error)(op + str(error.args[0]).removeprefix("full")) from None
 

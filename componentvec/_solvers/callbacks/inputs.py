@@ -28,7 +28,8 @@ def as_flat(flat: Any, axis: Axis, op: str) -> tuple[Array, Backend]:
 
 
 def read_only(array: Array) -> Array:
-    view = array.view()
+    # A compiled solver lends memory that nothing keeps alive, and a traceback may outlast it.
+    view = array.view() if array.flags.owndata or array.base is not None else array.copy()
     view.setflags(write=False)
     return view
 

@@ -17,8 +17,49 @@ from ..._packing.copying import pack_new
 from ..._packing.labelled import by_label, in_axis_order
 from ..._packing.reading import match
 from ..._packing.trees import as_leaf, is_record
+from ..._public import public
+from ..._vector.constructors import check_axis
+from ..._warn import warn_caller
 from .bridge import to_host
 from .order import permutation
+
+
+@public
+def sparse_matrix(blocks: Mapping[tuple[Any, Any], Any], rows: Axis, cols: Axis) -> Any:
+    """Put named blocks together into a SciPy sparse array, for any solver that takes one.
+
+    Parameters
+    ----------
+    blocks : mapping
+        ``{(row, column): block}``, where each side is a path, or None for all of it. A block is an
+        array, a sparse matrix, or a number, which fills all of it. Blocks left out are zero.
+    rows, cols : Axis
+        The names of each side.
+
+    Returns
+    -------
+    scipy.sparse.csc_array
+
+    Examples
+    --------
+    >>> ax = cv.Axis(k=(), v=2)
+    >>> cv.sparse_matrix({("v", "v"): -np.eye(2), ("v", "k"): 3}, ax, ax).toarray()
+    array([[ 0.,  0.,  0.],
+           [ 3., -1.,  0.],
+           [ 3.,  0., -1.]])
+    """
+    op = "sparse_matrix"
+    check_axis(rows, op)
+    check_axis(cols, op)
+    if not isinstance(blocks, Mapping) or not all(isinstance(key, tuple) for key in blocks):
+        raise TypeError(f"{op}: expected a mapping {{(row, column): block}}")
+    # True marks a pattern, whose blocks may overlap.
+    pattern = bool(blocks) and all(
+        isinstance(block, bool) or str(getattr(block, "dtype", "")) == "bool"
+        for block in blocks.values()
+    )
+    matrix = _from_blocks(blocks, rows, cols, rows.size, op, pattern)
+    return matrix.astype(float) if pattern else matrix
 
 
 def read_matrix(
@@ -94,11 +135,18 @@ def _from_blocks(
             raise ValueError(f"{op}: the block {key!r} must have shape {shape}, got {block.shape}")
         if not block.shape and not block:
             continue
+        if not block.shape and not pattern and value is not True and shape[0] == shape[1] > 1:
+            warn_caller(
+                f"{op}: a number fills the whole {shape[0]} × {shape[1]} block {key!r}. For a "
+                "diagonal, multiply it by scipy.sparse.eye_array(n); to fill the block, use np.full"
+            )
         entries = sparse.coo_array(block.reshape(shape) if block.shape else np.full(shape, block))
         entries.sum_duplicates()
         found.append((entries.data, down[entries.row], across[entries.col]))
 
     values, i, j = map(np.concatenate, zip(*found, strict=True))
+    if max(height, cols.size) < 2**31:  # compiled solvers often take no wider index
+        i, j = i.astype(np.int32), j.astype(np.int32)
     matrix = sparse.csc_array((values != 0 if pattern else values, (i, j)), (height, cols.size))
     matrix.sum_duplicates()
     if not pattern and matrix.nnz < len(values):

@@ -75,8 +75,8 @@ class Runs:
             )
         elif best.rough and found.success:
             warn_caller(
-                f"{self.residual.op}: the fit may have stopped short, since the model is not smooth "
-                "here; if it solves a differential equation, give that a smaller rtol",
+                f"{self.residual.op}: the fit may have stopped short, since the model is not "
+                "smooth here; if it solves a differential equation, give that a smaller rtol",
                 OptimizeWarning,
             )
         return best

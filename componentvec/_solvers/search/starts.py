@@ -36,7 +36,7 @@ def restart(
             reach = np.linalg.norm(value) / norms
         weak = (sizes < 1e-4 * reach) & (norms > 0) & ~differences.logged
         zero = weak.copy()
-        for i in np.flatnonzero(weak) if weak.sum() <= _TRIED else ():
+        for i in np.flatnonzero(weak).tolist() if weak.sum() <= _TRIED else ():
             zero[i] = _is_straight(differences, origin, value, i, reach[i] / 100, norms[i])
         if not (may_lift and zero.any() and (~zero & (sizes < 1e-4 * reach)).any()):
             break

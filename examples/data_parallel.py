@@ -1,6 +1,6 @@
 """Data-parallel training with one collective a step.
 
-torchrun --nproc-per-node 2 --master-addr 127.0.0.1 examples/distributed.py
+torchrun --nproc-per-node 2 --master-addr 127.0.0.1 examples/data_parallel.py
 """
 
 import torch

@@ -1,0 +1,79 @@
+"""Likely slips in calling a solver, whose own errors would not name the cause."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from ..._backends import backend_of
+from ..._packing.trees import Packed, is_record, items_of
+
+_differentiating = ContextVar("differentiating", default=False)
+NO_AUTODIFF = (
+    "solve_ivp runs on the host, where autodiff and jit cannot follow. In a fit, pass "
+    "jac='2-point' for finite differences. Or solve with diffrax or componentvec.torch.odeint"
+)
+
+
+@contextmanager
+def explaining_args(args: Any, op: str) -> Iterator[None]:
+    """A vector given as `args` is unpacked into its values, which some functions do want."""
+    try:
+        yield
+    except (TypeError, AttributeError, IndexError) as error:
+        if isinstance(args, tuple) or not is_record(args):
+            raise
+        raise TypeError(
+            f"{op}: args is unpacked, so to pass one {type(args).__name__}, write args=(p,) and "
+            f"not args=p. The call failed with: {error}"
+        ) from error
+
+
+@contextmanager
+def explaining_tracers() -> Iterator[None]:
+    try:
+        yield
+    except TypeError as error:
+        is_traced = type(error).__name__ in (
+            "TracerArrayConversionError",
+            "ConcretizationTypeError",
+        )
+        if not is_traced or hasattr(error, "__notes__"):
+            raise
+        raise TypeError(NO_AUTODIFF) from error
+
+
+@contextmanager
+def differentiating() -> Iterator[None]:
+    """Mark a call whose derivative a fit takes, so that a solve cannot drop out of it unseen."""
+    token = _differentiating.set(True)
+    try:
+        yield
+    finally:
+        _differentiating.reset(token)
+
+
+def refusing_gradients(fun: Callable[..., Any], *inputs: Any) -> Callable[..., Any]:
+    """Return a right-hand side that refuses to lose a derivative that is being taken."""
+    if not _differentiating.get():
+        return fun
+    _refuse_gradients(inputs)
+
+    def checked(*args: Any) -> Any:
+        result = fun(*args)
+        _refuse_gradients((result, *args[2:3]))
+        return result
+
+    return fun if hasattr(fun, "py_func") else checked
+
+
+def _refuse_gradients(tree: Any, depth: int = 0) -> None:
+    tree = tree._data if isinstance(tree, Packed) else tree
+    if (backend := backend_of(tree)) is not None:
+        if backend.is_tracked(tree):
+            raise TypeError(NO_AUTODIFF)
+    elif depth < 8:
+        for _, part in items_of(tree) or ():
+            _refuse_gradients(part, depth + 1)

@@ -1,0 +1,55 @@
+"""Dense output that is made of pieces, and pickles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.interpolate import BPoly
+
+from ..._backends import Array
+from ..._public import public
+
+
+@public
+class Interpolant:
+    """Gives the flat state at any time in the span, as SciPy's `OdeSolution` does.
+
+    Piece ``i`` holds from ``ts[i]`` on, so that a join belongs to the later piece.
+    """
+
+    def __init__(self, ts: list[float], pieces: list[Callable[[Array], Array]]) -> None:
+        self.ts, self.pieces = np.array(ts), pieces
+        self.t_min, self.t_max = min(ts), max(ts)
+
+    def __call__(self, t: Any) -> Array:
+        times = np.asarray(t, float).ravel()
+        inside = np.clip(times, self.t_min, self.t_max)
+        if (outside := ~(abs(times - inside) <= 1e-12 * (self.t_max - self.t_min))).any():
+            raise ValueError(
+                f"solve_ivp: the time {times[outside][0]} is outside the solution, which runs "
+                f"from {self.ts[0]} to {self.ts[-1]}"
+            )
+        which = np.searchsorted(self.ts[1:-1], inside, side="right")
+        first = self.pieces[0](self.ts[:1])
+        states = np.empty((len(first), len(times)), first.dtype)
+        for i in np.unique(which):
+            states[:, which == i] = self.pieces[i](inside[which == i])
+        return states.reshape(len(states), *np.shape(t))
+
+
+def constant(state: Array, start: float, stop: float) -> Interpolant:
+    return Interpolant(
+        [start, stop], [BPoly(state[:, None, None], [start, start + abs(start) + 1], axis=1)]
+    )
+
+
+def resampled(function: Callable[[Array], Array], ts: Array, degree: int) -> Interpolant:
+    """Copy a function that is a polynomial of this degree between each two times."""
+    powers = np.arange(degree + 1)
+    nodes = (1 - np.cos(np.pi * (powers[:, None] + 0.5) / (degree + 1))) / 2
+    basis = [math.comb(degree, k) for k in powers] * nodes**powers * (1 - nodes) ** powers[::-1]
+    samples = function((ts[:-1] + nodes * np.diff(ts)).ravel()).reshape(-1, degree + 1, len(ts) - 1)
+    return Interpolant([ts[0], ts[-1]], [BPoly(np.linalg.inv(basis) @ samples, ts, axis=1)])

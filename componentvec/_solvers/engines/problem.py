@@ -1,0 +1,102 @@
+"""What goes into an engine, and what comes out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import OptimizeResult
+
+from ..._backends import Array
+from .interpolant import constant
+
+_MESSAGES = {
+    0: "The solver successfully reached the end of the integration interval.",
+    1: "A termination event occurred.",
+}
+NOT_FINITE = "The state is not finite."
+#: At a singularity, LSODA goes on with steps too short to change the time. This many end it.
+STALL = 1000
+#: LSODA refuses to step between times whose relative gap is this small.
+ROUNDING = 1e-15
+
+
+class Problem(NamedTuple):
+    """A flat problem on the host. `t_eval` lies within the span, in order, without repeats."""
+
+    fun: Callable[..., Array]
+    span: tuple[float, float]
+    start: Array
+    method: Any
+    t_eval: Array | None
+    dense_output: bool
+    events: list[Callable[..., Any]] | None
+    vectorized: bool
+    args: tuple[Any, ...]
+    options: dict[str, Any]
+    #: A state that is not finite must end the solve, even where SciPy would go on.
+    strict: bool
+
+    @property
+    def is_instant(self) -> bool:
+        """Whether the span is too short for LSODA to take a step."""
+        return math.isclose(*self.span, rel_tol=ROUNDING)
+
+    def check(self, engine: str, allowed: str) -> None:
+        """Refuse what a compiled engine lacks, and what it would not check itself."""
+        op, options = f"solve_ivp: engine={engine!r}", self.options
+        asked: dict[str, Any] = {
+            "events": self.events or None,
+            "dense_output": self.dense_output or None,
+        }
+        asked |= {"vectorized": self.vectorized or None, **options}
+        for name, value in asked.items():
+            if value is not None and name not in allowed.split():
+                raise ValueError(f"{op} has no {name}; engine='scipy' takes all of SciPy's options")
+        if np.iscomplexobj(self.start) or not self.start.size:
+            raise ValueError(f"{op} takes no complex or empty state; engine='scipy' does")
+        if not np.isfinite(self.start).all():
+            raise ValueError(f"{op}: every value of the start must be finite")
+        for name in ("rtol", "atol"):
+            value = np.asarray(options.get(name, 0), float)
+            lowest = value.min() if value.shape == self.start.shape else value[()]
+            if np.ndim(lowest) or not lowest >= 0:
+                raise ValueError(
+                    f"{op}: {name} must be one number or {self.start.size}, and none negative"
+                )
+        for name in ("first_step", "max_step"):
+            if options.get(name) is not None and not options[name] > 0:
+                raise ValueError(f"{op}: {name} must be positive, got {options[name]}")
+
+
+def outcome(t: Array, y: Array, status: int, message: str = "", **fields: Any) -> Any:
+    """Return the fields that `scipy.integrate.solve_ivp` does."""
+    return OptimizeResult(
+        {"t": t, "y": y, "sol": None, "t_events": None, "y_events": None},
+        **{"nfev": 0, "njev": 0, "nlu": 0, **fields},
+        status=status, message=message or _MESSAGES[status], success=status >= 0,
+    )  # fmt: skip
+
+
+def standing_still(problem: Problem, failure: str = "") -> Any:
+    """Return the outcome of taking no step."""
+    span, start, times = np.array(problem.span), problem.start, problem.t_eval
+    times = span[:0] if failure else np.unique(span) if times is None else times
+    found = outcome(times, np.tile(start[:, None], len(times)), -1 if failure else 0, failure)
+    if problem.dense_output:
+        found.sol = constant(start, span[0], span[0 if failure else 1])
+    if problem.events is not None:
+        found.t_events, found.y_events = ([np.empty(0) for _ in problem.events] for _ in range(2))
+    return found
+
+
+def while_finite(found: Any) -> Any:
+    """End an outcome, as a failure, at its first state that is not finite."""
+    if not np.isfinite(found.y).all():
+        count = np.isfinite(found.y).all(axis=0).argmin()
+        found.update(t=found.t[:count], y=found.y[:, :count])
+        if found.success:
+            found.update(status=-1, message=NOT_FINITE, success=False)
+    return found

@@ -1,0 +1,20 @@
+"""Find the standard error of what follows from a fit: the balance and period of lynx and hare."""
+
+import numpy as np
+from lynx_hare import fit
+
+import componentvec as cv
+
+
+def derived(p):
+    return {
+        "balance": {"hare": p.lynx.death / p.lynx.fed, "lynx": p.hare.birth / p.hare.eaten},
+        "period": 2 * np.pi / np.sqrt(p.hare.birth * p.lynx.death),
+    }
+
+
+result = fit()
+value, slopes = cv.pack(derived(result.x)), cv.jacobian(derived, result.x)
+cov = slopes @ result.cov @ slopes.T
+for path in value.axis.labels():
+    print(f"{path:<12} {value[path]:.2f} +- {np.sqrt(cov[path, path]):.2f}")

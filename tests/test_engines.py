@@ -1,0 +1,393 @@
+"""One suite over the engines of `solve_ivp`, with jumps and failures."""
+
+import importlib.util
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import componentvec as cv
+from componentvec import ComponentVector
+
+METHODS = {
+    "scipy": "RK45 DOP853 BDF Radau LSODA",
+    "odeint": "LSODA",
+    "cyrk": "RK23 RK45 DOP853 BDF Radau LSODA Tsit5 Vern7 Vern8",
+}
+ALL = [f"{engine}-{method}" for engine, methods in METHODS.items() for method in methods.split()]
+STIFF = [name for name in ALL if name.endswith(("BDF", "Radau", "LSODA"))]
+U0, TIMES = ComponentVector(a=1, g={"b": 2}), np.linspace(0, 2, 5)
+pytestmark = pytest.mark.filterwarnings("ignore:lsoda")
+
+
+@pytest.fixture(params=ALL)
+def solve(request):
+    engine, method = request.param.split("-")
+    if engine == "cyrk" and not importlib.util.find_spec("CyRK"):
+        pytest.skip("no CyRK here")
+    return partial(cv.solve_ivp, engine=engine, method=method, rtol=1e-8, atol=1e-10)
+
+
+with_events = pytest.mark.parametrize("solve", [n for n in ALL if "odeint" not in n], indirect=True)
+stiff = pytest.mark.parametrize("solve", STIFF, indirect=True)
+each_engine = pytest.mark.parametrize(
+    "solve", ["scipy-RK45", "odeint-LSODA", "cyrk-RK45"], indirect=True
+)
+close = partial(np.testing.assert_allclose, rtol=2e-5, atol=1e-8)
+
+
+def decay(t, u, k=1):
+    return {"a": -k * u.a, "g": {"b": -k * u.g.b}}
+
+
+def exact(t):
+    return np.exp(-np.asarray(t))[..., None] * U0.data
+
+
+@stiff
+def test_robertson(solve):
+    def kinetics(t, u, du):
+        du.A = -0.04 * u.A + 1e4 * u.B * u.C
+        du.C = 3e7 * u.B**2
+        du.B = -du.A - du.C
+
+    sol = solve(
+        kinetics, (0, 1e11), {"A": 1, "B": 0, "C": 0}, t_eval=[1e11], inplace=True,
+        atol={"A": 1e-14, "B": 1e-20, "C": 1e-12},
+    )  # fmt: skip
+    # From the Test Set for IVP Solvers (University of Bari).
+    published = [2.083340149701255e-8, 8.333360770334713e-14, 0.9999999791665050]
+    np.testing.assert_allclose(sol.u[0].data, published, rtol=1e-4)
+
+
+def test_the_same_fields_and_pickling(solve):
+    calls = []
+    sol = solve(lambda *a: calls.append(1) or decay(*a), (0, 2), U0, t_eval=TIMES, args=(1,))
+    assert list(sol) == list(cv.solve_ivp(decay, (0, 2), U0))
+    assert (sol.success, sol.status, sol.sol, sol.t_events) == (True, 0, None, None)
+    assert len(calls) / 2 < sol.nfev <= len(calls)
+    close(pickle.loads(pickle.dumps(sol)).u.data, exact(TIMES))
+    close(sol.y.T, exact(sol.t))
+
+
+@pytest.mark.parametrize("span", [(0, 2), (2, 0), (-1, -3)])
+def test_either_direction_stays_within_the_span(solve, span):
+    def checked(t, u):
+        assert min(span) - 1e-12 <= t <= max(span) + 1e-12
+        return {"a": t, "g.b": -u.g.b}
+
+    t = np.linspace(*span, 5)
+    sol = solve(checked, span, U0, t_eval=t)
+    close(sol.u.a, 1 + (t**2 - t[0] ** 2) / 2, atol=1e-5)
+    close(sol.u.g.b, 2 * np.exp(t[0] - t))
+
+
+@pytest.mark.parametrize(
+    "t", [[], [1], [1, 1, 2, 2], [1, 1 + 2e-16, 1.5, 1.5 + 2e-16, 2 - 2e-16, 2], [1.5, 1.5]]
+)
+def test_times_may_repeat_or_nearly(solve, t):
+    sol = solve(decay, (1, 2), U0, t_eval=t)
+    assert (sol.success, list(sol.t)) == (True, t)
+    close(sol.u.data, exact(np.subtract(t, 1)))
+    assert 0 < sol.nfev < 10**4
+
+
+@each_engine
+def test_bad_input_is_refused(solve):
+    for t, message in [([1, 0.5], "sorted"), ([3], "within"), ([np.nan], "within"), ([[1]], "1-d")]:
+        with pytest.raises(ValueError, match=message):
+            solve(decay, (0, 2), U0, t_eval=t)
+    with pytest.raises(ValueError, match="atol"):
+        solve(decay, (0, 2), U0, t_eval=TIMES, atol=-1)
+    with pytest.raises(ValueError, match="finite"):
+        solve(decay, (0, 2), U0 * np.nan, t_eval=TIMES)
+
+
+@pytest.mark.parametrize("solve", ["odeint-LSODA", "cyrk-BDF"], indirect=True)
+def test_what_an_engine_lacks_is_refused_by_name(solve):
+    lacking = {"vectorized": True, "jac_sparsity": np.eye(2), "mxstep": 5, "method": "Euler"}
+    if solve.keywords["engine"] == "odeint":
+        lacking |= {"events": lambda t, u: u.a, "dense_output": True, "t_eval": None}
+    else:
+        lacking |= {"jac": np.eye(2), "lband": 1}
+    for name, value in lacking.items():
+        with pytest.raises(ValueError, match=name):
+            solve(decay, (0, 2), U0, **{"t_eval": TIMES, name: value})
+    for start in (U0 * 1j, ComponentVector()):
+        with pytest.raises(ValueError, match="complex or empty"):
+            solve(decay, (0, 2), start, t_eval=TIMES)
+    close(solve(decay, (1, 1), U0, t_eval=[1]).u.data, [U0.data])
+
+
+@pytest.mark.parametrize("name", ["atol", "rtol"])
+def test_a_named_tolerance_holds_for_its_own_value(solve, name):
+    def error(tight):
+        other = {"rtol": 1e-13} if name == "atol" else {"atol": 1e-13}
+        named = {name: {"a": 1e-2, "g": 1e-2, tight: 1e-9}}
+        sol = solve(lambda t, u: {"a": 0, "g.b": -u.g.b}, (0, 9), U0, t_eval=[9], **other, **named)
+        return abs(sol.u[0].g.b - 2 * np.exp(-9))
+
+    assert error("g") < min(1e-7, error("a") / 30)
+
+
+@pytest.mark.parametrize("span", [(0, 1), (1, 0)])
+@pytest.mark.parametrize("banded", [False, True])
+def test_odeint_takes_a_jacobian(span, banded):
+    k, calls = 1e5 * (span[1] - span[0]), []
+
+    def jac(t, u):
+        calls.append(t)
+        return np.array([[-k, 0], [k, 0]]) if banded else {("a", "a"): -k, ("g.b", "a"): k}
+
+    sol = cv.solve_ivp(
+        lambda t, u: {"a": k * (np.cos(t) - u.a), "g.b": k * (u.a - np.cos(t))}, span, U0,
+        t_eval=span[1:], engine="odeint", jac=jac, **({"lband": 1, "uband": 0} if banded else {}),
+    )  # fmt: skip
+    close(sol.u.data, [[np.cos(span[1]), 3 - np.cos(span[1])]], rtol=1e-2)
+    assert (sol.njev, sol.nfev < 1000, min(calls) >= 0) == (len(calls), True, True)
+
+
+@with_events
+@pytest.mark.parametrize("t_eval", [None, TIMES])
+def test_events_and_dense_output(solve, t_eval):
+    def half(t, u, k):
+        return u.a - 0.5
+
+    def stop(t, u, k):
+        return u.g.b - 0.5
+
+    stop.terminal, stop.direction = True, -0.5
+    events = [half, stop, lambda t, u, k: 1]
+    sol = solve(decay, (0, 2), U0, t_eval=t_eval, events=events, dense_output=True, args=(1,))
+    sol = pickle.loads(pickle.dumps(sol))
+    assert (sol.success, sol.status) == (True, 1)
+    close(np.concatenate(sol.t_events), np.log([2, 4]))
+    close(sol.u_events[0].data, [[0.5, 1]])
+    assert sol.u_events[2].shape == (0, 2)
+    close(sol.t[-1], np.log(4) if t_eval is None else 1)
+    close(sol.u.data, exact(sol.t))
+    for t in (0, 0.3, [1.3, 0.01, 0.7]):
+        close(sol(t).data, exact(t))
+
+
+@pytest.mark.parametrize("solve", [name for name in ALL if "cyrk" in name], indirect=True)
+@pytest.mark.parametrize("span", [(0, 6), (6, 0)])
+def test_cyrks_dense_output_is_copied_exactly(solve, span):
+    import CyRK
+
+    t, method = np.linspace(0, 6, 101), solve.keywords["method"]
+    sol = solve(decay, span, U0, dense_output=True)
+    own = CyRK.pysolve_ivp(
+        lambda t, y: -y, span, U0.data, method, dense_output=True, rtol=1e-8, atol=1e-10
+    )
+    np.testing.assert_allclose(sol.sol(t), own(t), rtol=1e-11)
+    with pytest.raises(ValueError, match="7.0 is outside"):
+        sol(7)
+
+
+@pytest.mark.parametrize("problem", [ValueError("mine"), KeyboardInterrupt()])
+def test_an_exception_arrives_and_the_input_outlives_the_solver(solve, problem):
+    kept = []
+
+    def broken(t, u, du):
+        du.data = -u
+        if t > 1:
+            kept.extend([u, u.copy()])
+            raise problem
+
+    with pytest.raises(type(problem)) as caught:
+        solve(broken, (0, 2), U0, t_eval=TIMES, inplace=True)
+    assert caught.value is problem
+    close(solve(decay, (0, 2), U0, t_eval=TIMES).u.data, exact(TIMES))
+    if solve.keywords["engine"] != "scipy":
+        np.testing.assert_array_equal(kept[0].data, kept[1].data)
+
+
+@each_engine
+def test_threads(solve):
+    def end(k):
+        return solve(decay, (0, 2), U0, t_eval=[2], args=(k,), max_step=0.02).u[0].a
+
+    rates = np.linspace(0.1, 3, 12)
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(end, rates)) == list(map(end, rates))
+
+
+@each_engine
+@pytest.mark.parametrize("inner", ["scipy", "odeint"])
+def test_a_nested_solve_is_right_or_refused(solve, inner):
+    def outer(t, u):
+        sol = cv.solve_ivp(lambda s, v: u, (0, 1), 0 * u, t_eval=[1], engine=inner)
+        return -sol.u[0]
+
+    if solve.keywords["engine"] == inner == "odeint":
+        with pytest.raises(RuntimeError, match="inside another"):
+            solve(outer, (0, 2), U0, t_eval=TIMES)
+    else:
+        close(solve(outer, (0, 2), U0, t_eval=TIMES).u.data, exact(TIMES))
+
+
+@each_engine
+def test_other_back_ends_and_progress(solve, working, capsys):
+    pytest.importorskip("tqdm")
+    sol = solve(
+        decay, (0, 1), working.vector(U0), t_eval=[1], jumps={1: {"a": working.array(1)}},
+        rtol=1e-5, progress=True,
+    )  # fmt: skip
+    working.check(sol.u, exact([1]) + np.array([1, 0]), rtol=1e-3)
+    assert "solve_ivp" in capsys.readouterr().err
+
+
+@each_engine
+def test_numba(solve):
+    @pytest.importorskip("numba").njit
+    def compiled(t, u, du, p):
+        du.a, du.g.b = -p.k * u.a, -p.k * u.g.b
+
+    sol = solve(compiled, (0, 2), U0, t_eval=TIMES, inplace=True, args=(ComponentVector(k=1),))
+    close(sol.u.data, exact(TIMES))
+
+
+FAILING = {
+    "blows up": lambda t, u: {"a": u.a**2 / 1.2, "g": {"b": 0}},
+    "falls into a pole": lambda t, u: {"a": -1 / (2.4 * u.a), "g": {"b": 0}},
+    "turns NaN": lambda t, u: u * (np.nan if t > 1.2 else 1),
+    "starts NaN": lambda t, u: u * np.nan,
+}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::scipy.linalg.LinAlgWarning")
+@pytest.mark.parametrize("how", FAILING)
+@pytest.mark.parametrize("jumps", [None, {0.7: {}, 1.9: {"a": 1}}])
+def test_failures(solve, how, jumps):
+    t = [0, 0.5, 0.5, 1.5, 2, 2]
+    run = partial(solve, FAILING[how], (0, 2), U0, t_eval=t, jumps=jumps, rtol=1e-6)
+    with pytest.raises(RuntimeError, match="the integration failed"):
+        run(on_failure="raise")
+    sol = run(on_failure="nan")
+    assert (sol.success, sol.status, list(sol.t)) == (False, -1, t)
+    assert np.isnan(sol.u.data[1 if how == "starts NaN" else 3 :]).all()
+    if how != "starts NaN":
+        half = {"blows up": 12 / 7, "turns NaN": np.exp(0.5)}.get(how, (7 / 12) ** 0.5)
+        close(sol.u.a[:3], [1, half, half], rtol=1e-3)
+    if solve.keywords["engine"] != "scipy" or "RK" in solve.keywords["method"]:
+        sol = run()
+        assert (sol.success, len(sol.t) <= 3, np.isfinite(sol.u.data).all()) == (False, True, True)
+
+
+@each_engine
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_fit_backs_off_from_a_failure(solve):
+    t, failed = np.linspace(0, 1, 6), []
+
+    def residual(p):
+        sol = solve(lambda _, u: p.k * u**2, (0, 1), {"u": 1.0}, t_eval=t, on_failure="nan")
+        failed.append(not sol.success)
+        return sol.u.u - 1 / (1 - 0.95 * t)
+
+    assert cv.least_squares(residual, {"k": 0.7}).x.k == pytest.approx(0.95)
+    assert any(failed)
+
+
+DOSES = {0: 4, 3: 1, 3.25: 2, 3.25 + 5e-16: 1, 8: 5, 10: 7}
+
+
+def dosed(t):
+    return sum(dose * np.exp(time - t) * (t >= time) for time, dose in DOSES.items()) + np.exp(-t)
+
+
+@pytest.mark.parametrize("t", [[0, 0, 1, 3, 3, 9, 10], [5], []])
+def test_jumps_add_up(solve, t):
+    jumps = {time: {"a": dose} for time, dose in reversed(DOSES.items())}
+    sol = solve(decay, (0, 10), U0, t_eval=t, jumps=jumps, first_step=0.3)
+    assert (sol.success, list(sol.t)) == (True, t)
+    close(sol.u.a, dosed(np.array(t)))
+    close(sol.u.g.b, exact(t)[:, 1])
+
+
+@with_events
+def test_a_jump_belongs_to_what_follows(solve):
+    jumps = {time: lambda t, u, k: {"a": k * DOSES[t]} for time in DOSES}
+    sol = solve(decay, (0, 10), U0, jumps=jumps, dense_output=True, args=(1,))
+    assert (np.diff(sol.t) > 0).all()
+    assert set(DOSES) <= set(sol.t)
+    close(sol.u.a, dosed(sol.t))
+    t = np.array([10, 0, 3 - 1e-9, 3, 9])
+    close(pickle.loads(pickle.dumps(sol))(t).a, dosed(t))
+    close(sol(8).a, dosed(8))
+
+
+@with_events
+def test_events_across_jumps(solve):
+    def low(t, u):
+        return u.a - 0.5
+
+    low.terminal = 3
+    refill = dict.fromkeys(range(1, 9), lambda t, u: {"a": 1 - u.a})
+    sol = solve(decay, (0, 9), U0, jumps=refill, events=[low, lambda t, u: t - 1], t_eval=[2, 3])
+    close(sol.t_events[0], np.log(2) + np.arange(3))
+    close(sol.t_events[1], [1])
+    assert (sol.status, list(sol.t), sol.u_events[0].shape) == (1, [2], (3, 2))
+
+
+def test_what_jumps_refuse():
+    for span, jumps, problem, message in [
+        ((0, 2), {3: {}}, ValueError, "3 is outside"),
+        ((2, 0), {1: {}}, ValueError, "forward"),
+        ((0, 2), {"a": {1: 4}}, TypeError, "expected a time"),
+        ((0, 2), {1: {"gut": 4}}, KeyError, "jump at 1.*'gut'"),
+        ((0, 2), {1: 4}, TypeError, "mapping of paths"),
+        ((0, 2), {1: lambda t, u: None}, TypeError, "mapping of paths"),
+        ((0, 2), [(1, {"a": 1})], TypeError, "mapping of times"),
+    ]:
+        with pytest.raises(problem, match=message):
+            cv.solve_ivp(decay, span, U0, jumps=jumps)
+    turned = cv.solve_ivp(decay, (0, 1), U0 * 1j, jumps={1: {"a": 2j}}).u[-1].a
+    assert turned == pytest.approx(1j * (2 + np.exp(-1)), rel=1e-3)
+
+
+def test_likely_slips_are_explained():
+    def rate(t, u, p):
+        return -p.k * u
+
+    for p in (ComponentVector(k=1), ComponentVector(k=1, n=2), {"k": 1}):
+        with pytest.raises(TypeError, match=r"args=\(p,\)"):
+            cv.solve_ivp(rate, (0, 1), U0, args=p)
+        with pytest.raises(TypeError, match=r"args=\(p,\)"):
+            cv.least_squares(partial(rate, 0), U0, args=p)
+    assert cv.solve_ivp(decay, (0, 1), U0, args=ComponentVector(k=1)).success
+    with pytest.raises(TypeError, match="not a mapping"):
+        cv.solve_ivp(decay, (0, 1), U0, events={"low": lambda t, u: u.a})
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_a_solve_inside_autodiff_is_refused(autodiff, on_device):
+    def residual(p):
+        start = autodiff.vector(u=1) if on_device else {"u": 1.0}
+        sol = cv.solve_ivp(lambda t, u: {"u": -p.k * u.u}, (0, 1), start, t_eval=[0.5, 1])
+        return p.height * sol.u.to(**autodiff.options).u - autodiff.array(np.exp([-1, -2]) * 3)
+
+    start = autodiff.vector(k=1.8, height=2.5)
+    with pytest.raises(TypeError, match="jac='2-point'"):
+        cv.least_squares(residual, start)
+    autodiff.check(cv.least_squares(residual, start, "2-point", cov=False).x, [2, 3], rtol=1e-2)
+
+
+def test_sparse_matrices_from_blocks():
+    ax = cv.Axis(k=(), c=3)
+    diagonal = cv.sparse_matrix({("c", "c"): 2 * sparse.eye_array(3), ("k", None): 1}, ax, ax)
+    np.testing.assert_array_equal(diagonal.toarray(), np.vstack([np.ones(4), 2 * np.eye(4)[1:]]))
+    assert cv.sparse_matrix({("c", "c"): True, (None, "c"): True}, ax, ax).sum() == 12
+    with pytest.raises(ValueError, match="overlap"):
+        cv.sparse_matrix({("c", "k"): 1, (None, "k"): 1}, ax, ax)
+    with pytest.warns(UserWarning, match=r"fills the whole 3 × 3 block \('c', 'c'\)"):
+        cv.solve_ivp(lambda t, u: -u, (0, 1), cv.full(ax, 1), "BDF", jac={("c", "c"): -1})
+
+
+def test_odeint_has_no_limit_on_its_steps():
+    sol = cv.solve_ivp(decay, (0, 2), U0, t_eval=TIMES, engine="odeint", max_step=2e-5, rtol=1e-8)
+    close(sol.u.data, exact(TIMES))
+    assert sol.nfev > 10**5
