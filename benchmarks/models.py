@@ -20,6 +20,7 @@ def run() -> None:
             start_comparisons()
             _passes(device)
             _steps(device)
+            _real_model(device)
     _binding()
 
 
@@ -102,6 +103,39 @@ def _steps(device: str) -> None:
         finished(lambda: grad(model(x).sum(), [*model.parameters()]), "torch", device),
     )
     torch.set_flush_denormal(False)
+
+
+def _real_model(device: str) -> None:
+    """MiniLM's architecture. Its weights do not affect the time, so none are downloaded."""
+    import componentvec.torch as cvt
+
+    if not (transformers := optional("transformers")):
+        return
+    config = transformers.BertConfig(
+        hidden_size=384, num_attention_heads=12, intermediate_size=1536,
+        num_hidden_layers=1 if Effort.quick else 6,
+    )  # fmt: skip
+    model = transformers.BertModel(config).to(device)
+    tokens = torch.randint(config.vocab_size, (8, 32), device=device)
+
+    def step(how: str, **options: bool) -> Callable[[], object]:
+        net = copy.deepcopy(model)
+        flat = None if how == "unbound" else cvt.bind(net).data
+        optimizer = torch.optim.AdamW([flat] if how == "flat" else net.parameters(), **options)
+
+        def work() -> None:
+            optimizer.zero_grad()
+            net(tokens).pooler_output.square().mean().backward()
+            optimizer.step()
+
+        return finished(work, "torch", device)
+
+    for work, how, against, options in [
+        ("MiniLM, AdamW step, bound", "flat", "default AdamW", {}),
+        ("the same, over `model.parameters()`", "parts", "default AdamW", {}),
+        ("bound, with `fused=True`", "flat", "`fused=True`", {"fused": True}),
+    ]:
+        compare(work, step(how, **options), against, step("unbound", **options), rounds=21)
 
 
 def _binding() -> None:

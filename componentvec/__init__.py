@@ -21,6 +21,7 @@ from ._vector.constructors import (
     zeros_like,
 )
 from ._vector.lists import ComponentList
+from ._vector.pytrees import from_pytree, to_pytree
 from ._vector.struct import Struct
 from ._vector.summaries import map_leaves, reduce_batch
 from ._vector.vector import ComponentVector
@@ -39,6 +40,7 @@ __all__ = [
     "flat_function",
     "flat_rhs",
     "from_frame",
+    "from_pytree",
     "full",
     "getaxis",
     "getdata",
@@ -59,6 +61,7 @@ __all__ = [
     "solve_ivp",
     "sparse_matrix",
     "to_frame",
+    "to_pytree",
     "to_xarray",
     "zeros",
     "zeros_like",

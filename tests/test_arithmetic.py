@@ -1,7 +1,9 @@
 import operator as op
+import operator as operators
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import componentvec as cv
 from componentvec import ComponentVector
@@ -159,3 +161,28 @@ def test_a_result_that_cannot_keep_its_names_raises():
         np.zeros_like(x, dtype=object)
     with pytest.raises(ValueError, match="ambiguous"):
         bool(x == x)
+
+
+def test_an_unknown_operand_may_try_its_own_method():
+    class Willing:
+        def __rpow__(self, other):
+            return "taken", other
+
+        __rmatmul__ = __rdivmod__ = __gt__ = __rpow__
+
+        def __radd__(self, other):
+            return NotImplemented
+
+    class ArrayLike(Willing):
+        def __len__(self):
+            return 2
+
+    x = cv.ComponentVector(a=1, b=2)
+    for function in (operators.pow, operators.ipow, operators.matmul, divmod):
+        assert function(x, Willing())[1] is x
+    for function, other in [
+        (operators.add, Willing()), (operators.lt, Willing()), (operators.pow, ArrayLike()),
+        (operators.mul, [1, 2]), (operators.matmul, sparse.eye_array(2)), (operators.or_, int),
+    ]:  # fmt: skip
+        with pytest.raises(TypeError, match="the other operand must be"):
+            function(x, other)

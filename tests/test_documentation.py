@@ -76,13 +76,52 @@ def test_lynx_and_hare_match_hand_indexed_scipy(python):
         ("posterior", "emcee", "hare.birth  0.4"),
         ("cma_search", "cma", "frequency: 3"),
         ("network_lbfgs", "torch", "mean squared error"),
-        ("neural_ode", "torchdiffeq", "friction 0."),
+        ("universal_torch", "torchdiffeq", "friction 0.2 "),
+        ("universal_jax", "diffrax", "friction 0.20"),
     ],
 )
 def test_examples(python, script, library, expected):
     if not importlib.util.find_spec(library):
         pytest.skip(f"no {library} here")
     assert expected in python(None, ROOT / f"examples/{script}.py")
+
+
+def test_the_pytorch_example_trains_as_plain_code_does(python):
+    pytest.importorskip("torchdiffeq")
+    python(f"""
+        import sys, torchdiffeq
+        sys.path.insert(0, {str(ROOT / "examples")!r})
+        from universal_torch import *
+        p = cvt.parameters(net=net, friction=0)
+        train([p.data], lambda: misfit(p), 3, 3)
+        friction = torch.zeros((), device=device, requires_grad=True)
+        def plain(t, y):
+            return torch.cat([y[2:], net(y[:2, None])[:, 0] - friction * y[2:]])
+        def loss():
+            path = torchdiffeq.odeint(plain, start.data, times, method="rk4")
+            return (path - observed.data).square().mean()
+        train([*net.parameters(), friction], loss, 3, 3)
+        torch.testing.assert_close(p.data, cvt.parameters(net=net, friction=friction).data)
+    """)
+
+
+def test_the_jax_example_trains_as_plain_code_does(python):
+    pytest.importorskip("diffrax")
+    python(f"""
+        import sys
+        sys.path.insert(0, {str(ROOT / "examples")!r})
+        from universal_jax import *
+        arrays, static = eqx.partition(net, eqx.is_array)
+        def plain(t, y, p):
+            force = jax.vmap(eqx.combine(p[0], static))(y[:2])
+            return jnp.concatenate([y[2:], force - p[1] * y[2:]])
+        def loss(p):
+            return jnp.mean((solve(plain, start.data, p) - observed.data) ** 2)
+        p, q = cv.ComponentVector(net=cv.from_pytree(net), friction=0), (arrays, jnp.zeros(()))
+        for optimizer in (optax.adam(0.05), optax.lbfgs()):
+            p, q = train(p, misfit, optimizer, 3), train(q, loss, optimizer, 3)
+        assert p.friction != 0 and jnp.allclose(p.data, cv.from_pytree(q).data)
+    """)
 
 
 def test_executors_give_the_serial_results(python):

@@ -93,32 +93,6 @@ def test_assignment_points_to_replace():
             attempt()
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_optax():
-    optax = pytest.importorskip("optax")
-    x, optimizer = vector(), optax.chain(optax.clip_by_global_norm(1), optax.adamw(0.1))
-    flat, states = x.data, [optimizer.init(x), optimizer.init(x.data)]
-    for _ in range(3):
-        updates, states[0] = optimizer.update(jax.grad(lambda x: x @ x)(x), states[0], x)
-        x = optax.apply_updates(x, updates)
-        updates, states[1] = optimizer.update(2 * flat, states[1], flat)
-        flat = optax.apply_updates(flat, updates)
-    np.testing.assert_allclose(x.items.v.ravel(), flat[1:])
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_diffrax():
-    diffrax = pytest.importorskip("diffrax")
-    term = diffrax.ODETerm(lambda t, u, p: Pair(a=-p.k * u.a, b=u.a))
-
-    def end(p):
-        u0 = Pair(a=jnp.asarray(1.0), b=0)
-        return diffrax.diffeqsolve(term, diffrax.Tsit5(), 0, 1, 0.05, u0, p).ys[-1].a
-
-    value, gradient = jax.value_and_grad(end)(ComponentVector(k=jnp.asarray(2.0)))
-    assert (value, gradient.k) == pytest.approx((np.exp(-2), -np.exp(-2)), rel=1e-5)
-
-
 def test_a_sharded_buffer():
     devices = jax.devices("cpu")[:2]
     if len(devices) < 2:

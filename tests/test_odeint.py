@@ -57,3 +57,41 @@ def test_the_adjoint_skips_no_trainable_tensor():
         cvt.odeint(fun, u0, [0, 1], adjoint=True)
     cvt.odeint(fun, u0, [0, 1], adjoint=True, adjoint_params=[rate])[-1].x.backward()
     assert rate.grad.item() == pytest.approx(-math.exp(-0.5), rel=1e-4)
+
+
+@pytest.mark.parametrize("adjoint", [False, True])
+def test_callbacks_are_called(adjoint):
+    seen = {"step": [], "accept_step": [], "step_adjoint": []}
+
+    def fun(t, u):
+        return -u
+
+    for name, states in seen.items():
+        setattr(fun, f"callback_{name}", lambda t, u, dt, states=states: states.append(u))
+    cvt.odeint(fun, cvt.parameters(x=1), [0, 1], adjoint=adjoint)[-1].x.backward()
+    assert seen["step"][0].x == seen["accept_step"][0].x == 1
+    assert bool(seen["step_adjoint"]) == adjoint
+
+
+@pytest.mark.parametrize(("dtype", "first"), [("bfloat16", 300), ("float32", 1e9)])
+def test_times_keep_their_precision(tensors, dtype, first):
+    u0, t = tensors.vector({"x": 0}, dtype), [first, first + 0.5, first + 1]
+    assert cvt.odeint(lambda t, u: {"x": 2}, u0, t, method="rk4").x.tolist() == [0, 1, 2]
+
+
+def test_the_norm_of_a_large_leaf():
+    from componentvec.torch._odeint import _leaf_norm
+
+    norm = _leaf_norm(cv.Axis(k=(), field=10**7, v=4096), "cpu")
+    assert norm(torch.full((10**7 + 4097,), 1.1)).item() == pytest.approx(1.1, rel=1e-4)
+
+
+def test_the_adjoint_of_a_bound_model():
+    model = torch.nn.Linear(1, 1, bias=False)
+    theta, u0, t = cvt.bind(model), cv.ComponentVector(x=torch.ones(1)), torch.tensor([0.0, 1])
+    theta.weight = -1
+    options = {"adjoint_params": [theta.data]}
+    cvt.odeint(lambda t, u: model(u.x), u0, t, adjoint=True, **options)[-1].x.backward()
+    assert cvt.grad(theta).weight.item() == pytest.approx(math.exp(-1), rel=1e-4)
+    with pytest.raises(RuntimeError, match="not in the model's graph"):
+        torchdiffeq.odeint_adjoint(lambda t, y: model(y), u0.x, t, **options)[-1].backward()

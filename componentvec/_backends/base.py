@@ -124,6 +124,10 @@ class Backend(ABC):
         """Tell whether autodiff follows an array, and would lose it unnoticed on the host."""
         return False
 
+    def depends_on(self, result: Array, inputs: list[Array]) -> bool:
+        """Tell whether autodiff has recorded a way from any of the inputs to a result."""
+        return False
+
     def export(self, array: Array) -> Array:
         """Return a host array that safetensors can write: it must be C-contiguous."""
         return np.asarray(self.to_host(array), order="C")

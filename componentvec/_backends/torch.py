@@ -18,6 +18,7 @@ from .._axis.regions import Shape
 from .._dtypes import KINDS
 from . import torch_functions
 from .base import Array, ArrayMap, Backend, Device, Reader
+from .torch_graph import leaves_behind
 from .torch_split import SplittingReader, address
 
 _DTYPES = {name: getattr(torch, name) for name in KINDS if hasattr(torch, name)}
@@ -85,6 +86,9 @@ class Torch(Backend):
 
     def is_tracked(self, array: Array) -> bool:
         return _is_traced(array) or _has_tangent(array)
+
+    def depends_on(self, result: Array, inputs: list[Array]) -> bool:
+        return not {*map(id, inputs)}.isdisjoint(map(id, leaves_behind([result])))
 
     def export(self, array: Array) -> Array:
         return self.detach(array).cpu().contiguous()

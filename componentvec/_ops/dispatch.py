@@ -113,9 +113,17 @@ def shared(first: Axis | None, second: Axis | None, op: str) -> Axis | None:
     return merge(first, second, op)
 
 
+def is_operand(value: Any) -> bool:
+    return (
+        isinstance(value, Operand)
+        or number_kind(value) is not None
+        or backend_of(value) is not None
+    )
+
+
 def check_operand(value: Any, op: str) -> None:
     """Refuse all but a number, an array and a container."""
-    if number_kind(value) is None and not isinstance(value, Operand) and not backend_of(value):
+    if not is_operand(value):
         raise TypeError(
             f"{op}: the other operand must be a number, an array or a vector with an equal axis, "
             f"got {type(value).__name__}"

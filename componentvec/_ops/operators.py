@@ -12,7 +12,7 @@ from .._backends import NUMPY, get_backend
 from .._dtypes import number_kind
 from .._packing.places import place_of
 from .._views.assignment import check_writable, prepare
-from .dispatch import Call, Operand, check_operand, dispatch, ufunc_role
+from .dispatch import Call, Operand, check_operand, dispatch, is_operand, ufunc_role
 
 _T = TypeVar("_T", bound="Arithmetic")
 
@@ -41,6 +41,12 @@ _OPERATORS: dict[Any, Any] = _COMPARISONS | {
     np.right_shift: operator.rshift,
 }
 
+_REFLECTED: dict[Any, str] = {divmod: "__rdivmod__"} | {
+    getattr(operator, f"__{prefix}{name}__"): f"__r{name}__"
+    for name in "add sub mul truediv floordiv mod pow and or xor lshift rshift matmul".split()
+    for prefix in ("", "i")
+}
+
 
 def _operate(x: Operand, name: str, function: Any, other: Any, reflected: bool = False) -> Any:
     check_operand(other, name)
@@ -49,9 +55,27 @@ def _operate(x: Operand, name: str, function: Any, other: Any, reflected: bool =
     return dispatch("pointwise", Call(name, function, (other, x) if reflected else (x, other), {}))
 
 
+def _offer(x: Operand, function: Any, other: Any) -> Any:
+    """Let an unknown object try its reflected method, as Equinox's ``x**ω`` needs.
+
+    Sequences and array-likes are never asked, since they would pair values by position.
+    """
+    cls = type(other)
+    if is_operand(other) or function not in _REFLECTED:
+        return NotImplemented
+    if any(
+        hasattr(cls, name) for name in ("__array__", "__len__", "__array_interface__", "toarray")
+    ):
+        return NotImplemented
+    name = _REFLECTED[function]
+    has_method = any(vars(base).get(name) for base in cls.__mro__)  # and not just its metaclass
+    return getattr(cls, name)(other, x) if has_method else NotImplemented
+
+
 def _binary(name: str, function: Any) -> Callable[[_T, Any], _T]:
     def method(self: Any, other: Any) -> Any:
-        return _operate(self, name, function, other)
+        found = _offer(self, function, other)
+        return _operate(self, name, function, other) if found is NotImplemented else found
 
     return method
 
@@ -65,6 +89,8 @@ def _reflected(name: str, function: Any) -> Callable[[_T, Any], _T]:
 
 def _in_place(name: str, function: Any) -> Callable[[_T, Any], _T]:
     def method(self: Any, other: Any) -> Any:
+        if (found := _offer(self, function, other)) is not NotImplemented:
+            return found
         if not self._backend.mutable:  # as with a JAX array, the name is bound to a new one
             return _operate(self, name, function, other)
         check_writable(self._data, self._backend, None, name, "")
@@ -145,6 +171,8 @@ class Arithmetic(Operand):
     __invert__ = _unary(operator.invert)
 
     def __divmod__(self, other: Any) -> tuple[Self, Self]:
+        if (found := _offer(self, divmod, other)) is not NotImplemented:
+            return found  # type: ignore[no-any-return]
         check_operand(other, "divmod")
         return self // other, self % other
 
@@ -153,6 +181,8 @@ class Arithmetic(Operand):
         return other // self, other % self
 
     def __matmul__(self, other: Any) -> Any:
+        if (found := _offer(self, operator.matmul, other)) is not NotImplemented:
+            return found
         check_operand(other, "matmul (@)")
         return dispatch("matmul", Call("matmul (@)", operator.matmul, (self, other), {}))
 

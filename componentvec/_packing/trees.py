@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -66,7 +67,27 @@ def items_of(value: Any) -> Items | None:
         return enumerate(value) if isinstance(value, list | tuple) else None
     if isinstance(value, tuple):
         return zip(value._fields, value, strict=True)  # type: ignore[attr-defined]
-    return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+    names = [field.name for field in dataclasses.fields(value)]
+    return [(name, getattr(value, name)) for name in _data_fields(value, names)]
+
+
+def _data_fields(value: Any, names: list[str]) -> list[str]:
+    """Leave out what a JAX pytree, such as an Equinox layer, declares to be static or absent."""
+    tree_util = getattr(sys.modules.get("jax"), "tree_util", None)
+    if tree_util is None or tree_util.all_leaves([value]):
+        return names
+    children, _ = tree_util.tree_flatten_with_path(value, lambda part: part is not value)
+    found = {getattr(path[0], "name", None): part for path, part in children}
+    if not found.keys() <= set(names):  # it does not say which child is which field
+        return names
+    for name, part in found.items():
+        is_setting = type(part) in NUMBERS and type(value).__module__.startswith("equinox.")
+        if is_setting or (callable(part) and not is_record(part)):
+            raise TypeError(
+                f"the field {name!r} of {type(value).__name__} is a setting, and no parameter; "
+                "componentvec.from_pytree(model) takes just the arrays"
+            )
+    return [name for name in names if found.get(name) is not None]
 
 
 def group_items(value: Any) -> Items | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from .._warn import warn_caller
 from .callbacks.bridge import as_vector, to_device, to_host
 from .callbacks.inputs import as_flat
 from .callbacks.outputs import Layout
-from .callbacks.slips import differentiating
+from .callbacks.slips import differentiated
 from .search.bounds import refuse_first
 from .search.differences import ROUGH, Differences
 
@@ -144,8 +145,7 @@ class _Function:
         return flat
 
     def real_parts(self, data: Array) -> Array:
-        with differentiating():
-            flat = self(data)
+        flat = differentiated(partial(self, data), self.op)
         flat = self.connected(flat if backend_of(flat) is self.backend else None).reshape(-1)
         self.is_complex = KINDS[self.backend.dtype_of(flat)] == Kind.COMPLEX
         return self.backend.xp.concatenate([flat.real, flat.imag]) if self.is_complex else flat

@@ -256,7 +256,9 @@ static inline PyObject *
 read_entry(Container *x, Table *table, Entry *entry)
 {
     if (entry->is_group) {
-        return read_group(x, table, entry);
+        /* JAX can put a vector where the buffer was. */
+        bool is_nested = !PyArray_CheckExact(x->buffer) && is_instance(x->buffer, known.container);
+        return is_nested ? NULL : read_group(x, table, entry);
     }
     Py_ssize_t offset;
     PyArrayObject *buffer = buffer_of(x, table, &offset);

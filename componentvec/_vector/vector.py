@@ -31,6 +31,7 @@ from .._views.container import (
     wrap,
 )
 from .._views.export import as_dict
+from .._views.hints import hint
 from .._views.positions import read_at, warn_if_a_name, write_at
 from .._views.pytrees import register
 from .._views.text import vector_html, vector_text
@@ -222,7 +223,9 @@ class ComponentVector(Container, Arithmetic):
             raise AttributeError(f"{name!r} cannot be assigned")
         if not name or not has_name(axis, name):
             # With `name` set and `obj` not, Python adds no second suggestion of its own.
-            raise AttributeError(missing(axis, name, self._path), name=name)
+            raise AttributeError(
+                missing(axis, name, self._path) + hint(name, self._buffer), name=name
+            )
         if name[0] == "_" or name in RESERVED:
             raise AttributeError(f"the dot does not reach {name!r}; use x[{name!r}]")
 

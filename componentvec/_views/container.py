@@ -120,10 +120,20 @@ def component(x: Container, name: str) -> Any:
     """Return the view of a name that is in the axis."""
     start, stop, node = x._axis._entries[name]
     offset, reader = x._offset or 0, x._reader
+    if isinstance(x._buffer, Packed):
+        raise _nested(name)
     if isinstance(node, tuple):
         return reader.leaf(x._buffer, offset + start, offset + stop, node)
     cls, path = class_of(node), join_path(x._path, name)
     return wrap(x._buffer, node, x._backend, cls, reader=reader, offset=offset + start, path=path)
+
+
+def _nested(path: str) -> ValueError:
+    return ValueError(
+        f"read: JAX has put a vector inside this one, as jacrev and hessian do, so {path!r} could "
+        "mean a row or a column. Use componentvec.jacobian or componentvec.hessian, which give a "
+        "matrix with names on both sides"
+    )
 
 
 def class_of(axis: Axis) -> type[Container]:
@@ -146,6 +156,8 @@ def child(x: Container, name: str) -> Any:
 
 def view(x: Container, region: Region, path: str) -> Any:
     """Return the view of any region, such as a column."""
+    if isinstance(x._buffer, Packed):
+        raise _nested(path)
     data, node = region.view(x._data), region.node
     if isinstance(node, tuple):
         return data

@@ -1,9 +1,7 @@
-"""Keeping a model's parameters, and their gradients, in one buffer each.
+"""Keeping a model's parameters in one buffer.
 
-PyTorch ends such sharing quietly: `zero_grad()` drops gradients, and `model.to()` moves
-parameters. Three hooks keep watch. One on each tensor reattaches the gradients before backward
-adds to them, one on the model checks the parameters before a forward, and one on every optimizer
-checks both before a step.
+PyTorch ends such sharing quietly, as `model.to()` does. So a hook on the model checks it before
+each forward, and a hook on every optimizer checks it before each step.
 """
 
 from __future__ import annotations
@@ -17,15 +15,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
-from torch.utils import dlpack
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from .._axis.layout import Axis
+from .._axis.regions import leaves
 from .._backends import get_backend
 from .._public import public
 from .._vector.vector import ComponentVector
 from .._views.container import at_path, wrap
-from ._module import check_tensor_vector, trainable
+from ._gradients import Gradients
+from ._memory import adapt, lodge, restore
+from ._module import check_tensor_vector, tensors_of
 
 _AGAIN = "call bind(model) again, and make a new optimizer for the vector that it returns"
 
@@ -35,18 +35,24 @@ _buffers: Any = WeakTensorKeyDictionary()
 
 @public
 def bind(model: nn.Module) -> ComponentVector:
-    """Move the trainable parameters into one buffer, and return it as a vector.
+    """Move a model's trainable parameters into one buffer, and return it as a vector.
 
-    The model is otherwise unchanged, and ``torch.optim.Adam([theta.data])`` trains it. Binding a
-    model that is still bound returns the same vector.
+    The model runs as before, and ``torch.optim.Adam([theta.data])`` trains it.
 
+    Parameters
+    ----------
+    model : torch.nn.Module
+        If it is still bound, the same vector is returned.
+
+    Examples
+    --------
     >>> model = nn.Linear(3, 2)
-    >>> theta = bind(model)
+    >>> theta = cvt.bind(model)
     >>> theta.bias = 1
     >>> model.bias.tolist()
     [1.0, 1.0]
     """
-    parameters = trainable(model, "bind")
+    parameters = tensors_of(model, "bind")
     for path, module in model.named_modules():
         for hook in _hooks_of(module).values():
             if isinstance(hook, _Binding) and hook.problem(module, frozen=True) is None:
@@ -63,14 +69,42 @@ def bind(model: nn.Module) -> ComponentVector:
 
 @public
 def unbind(model: nn.Module) -> None:
-    """Give each parameter and gradient its own memory again. The vector keeps its last values."""
+    """Give each parameter and gradient its own memory again. The vector keeps its last values.
+
+    Parameters
+    ----------
+    model : torch.nn.Module
+        A bound model, or a copy of one.
+
+    Examples
+    --------
+    >>> model = nn.Linear(3, 2)
+    >>> theta = cvt.bind(model)
+    >>> cvt.unbind(model)
+    >>> theta.bias = 9
+    >>> 9 in model.bias
+    False
+    """
     if not _release(model):
         raise ValueError("unbind: the model is not bound")
 
 
 @public
 def grad(theta: ComponentVector) -> ComponentVector:
-    """Return ``theta.data.grad`` with names. It is a view, so writing to it changes the step."""
+    """Return the gradient of a vector, with names. It is a view of ``theta.data.grad``.
+
+    Parameters
+    ----------
+    theta : ComponentVector
+        A vector whose data requires grad, or one of its groups, after ``backward()``.
+
+    Examples
+    --------
+    >>> p = cvt.parameters(k=2, v=[1, 2])
+    >>> (p.k * p.v.sum()).backward()
+    >>> cvt.grad(p).v
+    tensor([2., 2.])
+    """
     check_tensor_vector(theta, "grad")
     flat, offset = theta._buffer, theta._offset
     if flat in _buffers and (binding := _buffers[flat]()) is not None:
@@ -94,6 +128,8 @@ def _release(model: nn.Module) -> bool:
         del model._forward_pre_hooks[key]
         if isinstance(hook, _Binding):
             hook.release()
+    if hooks:
+        restore(model)
     return bool(hooks)
 
 
@@ -102,10 +138,11 @@ class UnboundCopy:
     """What a copy of a bound model has in place of the binding, whose memory it does not share."""
 
     def __call__(self, model: nn.Module, args: Any) -> None:
-        if torch.is_grad_enabled():
+        trains = (isinstance(p, nn.Parameter) and p.requires_grad for p in model.parameters())
+        if torch.is_grad_enabled() and any(trains):
             raise RuntimeError(
                 "this model is a copy of a bound one, and shares no vector. To train it, call "
-                "bind(model) again, or unbind(model); under no_grad() it runs as it is"
+                "bind(model) again, or unbind(model); frozen or under no_grad(), it runs as it is"
             )
 
 
@@ -118,11 +155,9 @@ class _Binding:
         first = next(iter(parameters.values()))
         self.flat = nn.Parameter(torch.empty(axis.size, dtype=first.dtype, device=first.device))
         self.theta: ComponentVector = wrap(self.flat, axis, get_backend("torch"))
-        for parameter, view in zip(parameters.values(), self._cut(self.flat), strict=True):
-            view.copy_(parameter.detach())
-            # Through DLPack, each parameter is the whole of a storage of its own. Plain views
-            # would be refused by safetensors, and each would pickle the entire buffer.
-            parameter.data = dlpack.from_dlpack(dlpack.to_dlpack(view))  # type: ignore[attr-defined]
+        for path, start, _ in leaves(axis):
+            lodge(parameters[path], self.flat.detach(), start)
+        adapt(model)
         self.address = self.flat.data_ptr()
         self.expected = [
             (name, p, p.data_ptr(), p.requires_grad)
@@ -131,28 +166,9 @@ class _Binding:
         self.tables = [table for m in model.modules() for table in (m._parameters, m._modules)]
         self.members = self._members()
 
-        # The gradient buffer comes later, so that binding needs only one extra copy.
-        self.gradient: Tensor | None = None
-        self.views: list[Tensor] = []
-        earlier = {name: p.grad for name, p in parameters.items() if p.grad is not None}
-        if earlier:
-            self._attach()
-            for (name, _), view in zip(parameters.items(), self.views, strict=True):
-                if name in earlier:
-                    view.add_(earlier.pop(name).detach())
-
-        me = weakref.ref(self)
-        self.handles = [
-            tensor.register_hook(partial(_before_accumulation, me, i))
-            for i, tensor in enumerate([*parameters.values(), self.flat])
-        ]
-        self.tensors = [*parameters.values(), self.flat]
-        _buffers[self.flat] = me
+        self.gradients = Gradients(self.flat, parameters, partial(_cut, axis, list(parameters)))
+        _buffers[self.flat] = weakref.ref(self)
         model.register_forward_pre_hook(self)
-
-    def _cut(self, flat: Tensor) -> list[Tensor]:
-        named = wrap(flat.detach(), self.theta._axis, self.theta._backend)
-        return [at_path(named, name) for name in self.parameters]
 
     def _members(self) -> list[Any]:
         return [member for table in self.tables for member in table.values()]
@@ -162,8 +178,11 @@ class _Binding:
 
     def __call__(self, model: nn.Module, args: Any) -> None:
         # The compiler cannot trace pointers. The optimizer's hook still checks them.
-        if not torch.compiler.is_compiling() and (problem := self.problem(model, frozen=False)):
+        if torch.compiler.is_compiling():
+            return
+        if problem := self.problem(model, frozen=False):
             raise RuntimeError(f"{problem}; {_AGAIN}")
+        self.gradients.note_forward(lambda: _identical(self._members(), self.members))
 
     def problem(self, model: nn.Module, *, frozen: bool) -> str | None:
         """Say how the sharing has ended, if it has. `frozen` also checks what is trainable."""
@@ -188,74 +207,35 @@ class _Binding:
                 return f"the parameter {name!r} has been added since binding"
         return None
 
-    def _attach(self) -> None:
-        """Point every gradient into the buffer. What was set to None starts again from zero."""
-        flat = self.flat
-        if self.gradient is None:
-            self.gradient = torch.zeros_like(flat, requires_grad=False)
-            self.views = self._cut(self.gradient)
-        shared = flat.grad is self.gradient
-        if flat.grad is None:
-            self.gradient.zero_()
-        elif not shared:
-            self.gradient.copy_(flat.grad.detach())
-        flat.grad = self.gradient
-        for (name, parameter), view in zip(self.parameters.items(), self.views, strict=True):
-            if shared and parameter.grad is None:
-                view.zero_()
-            elif shared and parameter.grad is not view:
-                raise _replaced(name)
-            parameter.grad = view
-
     def settle(self) -> None:
         """Check the sharing, and make the vector's gradient say what the model's gradients say."""
         model = self.model()
         if model is not None and (problem := self.problem(model, frozen=True)):
             raise RuntimeError(f"{problem}; {_AGAIN}")
-        given = {name: g for name, p in self.parameters.items() if (g := p.grad) is not None}
-        if self.flat.grad is None:
-            views = {id(view) for view in self.views}
-            for name, gradient in given.items():
-                if id(gradient) not in views:
-                    raise _replaced(name)
-        elif not given and self.flat.grad is self.gradient:
-            self.flat.grad = None
-        elif self.flat.grad is not self.gradient or not _identical(given.values(), self.views):
-            self._attach()
+        self.gradients.settle()
 
     def release(self) -> None:
-        for handle in self.handles:
-            handle.remove()
+        self.gradients.release()
         addresses = {id(p): address for _, p, address, _ in self.expected}
         for parameter in self.parameters.values():
             if parameter.data_ptr() == addresses[id(parameter)]:
                 parameter.data = parameter.detach().clone()
-            if parameter.grad is not None:
-                cleared = self.flat.grad is None and any(parameter.grad is v for v in self.views)
-                parameter.grad = None if cleared else parameter.grad.clone()
-        self.flat.grad = None
         _buffers[self.flat] = lambda: None
+
+
+def bound_parameters(flat: Tensor) -> list[nn.Parameter]:
+    """Return the parameters that lie in a buffer, if it is bound."""
+    binding = _buffers[flat]() if flat in _buffers else None
+    return [] if binding is None else list(binding.parameters.values())
+
+
+def _cut(axis: Axis, paths: list[str], flat: Tensor) -> list[Tensor]:
+    named = wrap(flat, axis, get_backend("torch"))
+    return [at_path(named, path) for path in paths]
 
 
 def _identical(first: Collection[Any], second: Collection[Any]) -> bool:
     return len(first) == len(second) and all(map(operator.is_, first, second))
-
-
-def _replaced(name: str) -> RuntimeError:
-    return RuntimeError(
-        f"the gradient of {name!r} has been replaced, so the bound vector cannot see it. Write "
-        "into grad(theta) instead, and avoid create_graph=True and gradient_as_bucket_view=True"
-    )
-
-
-def _before_accumulation(reference: weakref.ref[_Binding], index: int, _: Tensor) -> None:
-    binding = reference()
-    if binding is None:
-        return
-    attached = binding.gradient is not None and binding.flat.grad is binding.gradient
-    # The vector's own gradient, which comes last, survives the model's `zero_grad()`.
-    if not attached or binding.tensors[index].grad is None or index == len(binding.parameters):
-        binding._attach()
 
 
 def _before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from ..._backends import backend_of
+from ..._backends import Array, backend_of
 from ..._packing.trees import Packed, is_record, items_of
 
-_differentiating = ContextVar("differentiating", default=False)
+# While a derivative is taken: the parameters that the input has been copied into.
+_differentiating: ContextVar[list[Array] | None] = ContextVar("differentiating", default=None)
 NO_AUTODIFF = (
     "solve_ivp runs on the host, where autodiff and jit cannot follow. In a fit, pass "
     "jac='2-point' for finite differences. Or solve with diffrax or componentvec.torch.odeint"
@@ -45,19 +46,30 @@ def explaining_tracers() -> Iterator[None]:
         raise TypeError(NO_AUTODIFF) from error
 
 
-@contextmanager
-def differentiating() -> Iterator[None]:
-    """Mark a call whose derivative a fit takes, so that a solve cannot drop out of it unseen."""
-    token = _differentiating.set(True)
+def differentiated(evaluate: Callable[[], Any], op: str) -> Any:
+    """Make a call whose derivative is wanted, so that no part can drop out of that unseen."""
+    copies: list[Array] = []
+    token = _differentiating.set(copies)
     try:
-        yield
+        result = evaluate()
     finally:
         _differentiating.reset(token)
+    if copies and (backend := backend_of(result)) and backend.depends_on(result, copies):
+        raise TypeError(
+            f"{op}: to_module copies the values, so autodiff cannot follow them through the "
+            "model. Run it with componentvec.torch.call(model, p, ...), or pass jac='2-point'"
+        )
+    return result
+
+
+def note_copies(parameters: Iterable[Array]) -> None:
+    if (copies := _differentiating.get()) is not None:
+        copies.extend(parameters)
 
 
 def refusing_gradients(fun: Callable[..., Any], *inputs: Any) -> Callable[..., Any]:
     """Return a right-hand side that refuses to lose a derivative that is being taken."""
-    if not _differentiating.get():
+    if _differentiating.get() is None:
         return fun
     _refuse_gradients(inputs)
 

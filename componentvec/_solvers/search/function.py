@@ -18,7 +18,7 @@ from ..callbacks.bridge import differences, is_coarse, to_host
 from ..callbacks.failures import noting_failures
 from ..callbacks.jacobians import read_matrix
 from ..callbacks.outputs import Layout, flatten_like
-from ..callbacks.slips import differentiating
+from ..callbacks.slips import differentiated
 from .differences import Differences
 from .space import SearchSpace
 
@@ -171,9 +171,12 @@ class UserFunction:
 
     def on_device(self, data: Array) -> Array:
         backend = self.bridge.backend
-        with differentiating():
+
+        def evaluate() -> Any:
             result = self.fun(wrap(data, self.space.axis, backend), *self.args, **self.kwargs)
-        flat = self.layout.flatten(result, data, backend)
+            return self.layout.flatten(result, data, backend)
+
+        flat = differentiated(evaluate, self.op)
         return self.connected(flat if backend_of(flat) is backend else None)
 
     def connected(self, found: Any) -> Array:
