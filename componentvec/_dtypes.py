@@ -122,3 +122,8 @@ def within_range(number: Any, name: str) -> Any:
         return float(value) if huge and name in _FLOAT_RANGES else number
     # Just past the largest value, a number rounds down to it. PyTorch would refuse that one.
     return math.copysign(largest, value) if size < overflow else None
+
+
+def host_dtype(name: str) -> str:
+    """Return the dtype of NumPy's own in which values wait to be sent to a device."""
+    return "float32" if name == "bfloat16" else name

@@ -49,7 +49,11 @@ class Library:
         if self.name == "torch":
             return self.module.from_numpy(host).to(self.device)
         if self.name == "jax":
-            return self.module.device_put(host, self.module.devices(self.device[:4])[0])
+            # On the default device it is not committed, just as people's own arrays are not.
+            device = self.module.devices(self.device[:4])[0]
+            return self.module.device_put(
+                host, None if device == self.module.devices()[0] else device
+            )
         if self.name == "cupy":
             with self.module.cuda.Device(int(self.device[-1])):
                 return self.module.asarray(host)

@@ -1,8 +1,9 @@
 """A strict imitation of CuPy over NumPy, so that the CuPy module's logic runs without a GPU.
 
 It refuses what CuPy refuses: host arrays as operands or values, implicit conversion to the host,
-0-d inputs to `concatenate`, and work on an array that is not on the current device. It has two
-devices and counts transfers. Passing against it is not a GPU run.
+0-d inputs to `concatenate`, and work on an array that is not on the current device. It has CuPy's
+gaps too: index arrays wrap around, `solve` does not broadcast, and it has no `vecdot` or `where=`.
+It has two devices, and counts transfers and launches. Passing against it is not a GPU run.
 """
 
 import operator
@@ -59,16 +60,18 @@ def _result(value):
 
 def _kernel(function):
     def launch(*args, **kwargs):
+        transfers["launches"] += 1
         options = {key: _operand(value) for key, value in kwargs.items()}
         return _result(function(*_operand(args), **options))
 
     return launch
 
 
-def _index(index):
-    if isinstance(index, tuple):
-        return tuple(map(_index, index))
-    return _operand(index) if isinstance(index, ndarray) else index
+def _index(index, shape):
+    parts = [_operand(part) if isinstance(part, ndarray) else part for part in index]
+    if parts and isinstance(parts[0], list | np.ndarray) and np.asarray(parts[0]).dtype.kind == "i":
+        parts[0] = np.asarray(parts[0]) % shape[0]
+    return tuple(parts)
 
 
 class ndarray:
@@ -87,7 +90,7 @@ class ndarray:
 
     def _view(self, host):
         if host.size and not np.may_share_memory(host, self._host):
-            _operand(self)  # a copy is a kernel
+            _kernel(id)(self)  # a copy is a kernel
         return ndarray(host, self.device.id)
 
     def reshape(self, *shape):
@@ -104,19 +107,30 @@ class ndarray:
         return self._view(self._host.T)
 
     def __getitem__(self, index):
-        index = _index(index if isinstance(index, tuple) else (index,))
+        index = _index(index if isinstance(index, tuple) else (index,), self.shape)
         return self._view(self._host[index if any(i is ... for i in index) else (*index, ...)])
 
     def __setitem__(self, index, value):
         if isinstance(value, list | tuple):
             raise ValueError("a sequence cannot be used for fill")
-        _operand(self)[_index(index)] = _operand(value)
+        transfers["launches"] += 1
+        index = _index(index if isinstance(index, tuple) else (index,), self.shape)
+        _operand(self)[index] = _operand(value)
 
     def astype(self, dtype, copy=True):
-        return self if dtype == self.dtype and not copy else _result(_operand(self).astype(dtype))
+        return self if dtype == self.dtype and not copy else _kernel(np.array)(self, dtype)
 
     def copy(self):
+        transfers["launches"] += 1
         return _result(self._host.copy())
+
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self._host.ctypes.data)
+
+    def __dlpack__(self, **options):
+        assert min(self.strides, default=0) >= 0, "PyTorch would abort"
+        return self._host.__dlpack__(**options)
 
     def get(self):
         transfers["to host"] += 1
@@ -144,6 +158,8 @@ class ndarray:
     def __array_ufunc__(self, ufunc, method, *args, **kwargs):
         if any(hasattr(value, "_axes") for value in args):
             return NotImplemented
+        if ufunc is np.vecdot or "where" in kwargs:
+            raise TypeError("CuPy does not have this")
         return _kernel(getattr(ufunc, method))(*args, **kwargs)
 
     def __array_function__(self, function, types, args, kwargs):
@@ -180,16 +196,29 @@ def asarray(host, blocking=False):
     return _result(np.array(host))
 
 
-def concatenate(arrays):
+def from_dlpack(array):
+    return ndarray(np.from_dlpack(array._host), array.device.id)
+
+
+def broadcast_to(array, shape):
+    return ndarray(np.broadcast_to(array._host, shape), array.device.id)
+
+
+def concatenate(arrays, axis=0, out=None):
     if not all(isinstance(array, ndarray) and array.ndim for array in arrays):
         raise TypeError("only cupy arrays with dimensions can be concatenated")
-    return _kernel(np.concatenate)(arrays)
+    dtypes = {array.dtype for array in (*arrays, *([] if out is None else [out]))}
+    at_once = len(arrays) > 8 and len(dtypes) == 1
+    transfers["launches"] += 1 if at_once else len(arrays) - 1  # or its table of pointers
+    return _kernel(np.concatenate)(arrays, axis, out=out)
 
 
-def may_share_memory(first, second):
-    return np.may_share_memory(first._host, second._host)
+def _solve(matrix, right):
+    if matrix.shape[:-2] != right.shape[:-2]:
+        raise ValueError("a must have (..., M, M) shape and b must have (..., M, K)")
+    return np.linalg.solve(matrix, right)
 
 
 zeros, zeros_like, stack, outer = map(_kernel, (np.zeros, np.zeros_like, np.stack, np.outer))
 exp, log, where = map(_kernel, (np.exp, np.log, np.where))
-linalg = SimpleNamespace(solve=_kernel(np.linalg.solve), inv=_kernel(np.linalg.inv))
+linalg = SimpleNamespace(solve=_kernel(_solve), inv=_kernel(np.linalg.inv))

@@ -27,7 +27,7 @@ def test_the_public_names():
         assert getattr(cv, name).__doc__
         assert getattr(cv, name).__module__ == "componentvec"
     public = [name for name in dir(cv.Axis) if name[0] != "_"]
-    assert public == ["indices", "keys", "labels", "record_dtype", "shapes", "size", "slice"]
+    assert public == "c_struct indices keys labels record_dtype shapes size slice".split()
 
 
 def test_importing_loads_only_numpy(python):

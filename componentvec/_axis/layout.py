@@ -30,6 +30,7 @@ from .paths import (
 )
 from .records import record_dtype
 from .regions import Node, Shape, find, leaves, locate
+from .structs import c_struct
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -150,6 +151,28 @@ class Axis:
         fields ``"0"``, ``"1"`` and so on.
         """
         return record_dtype(self, np.dtype(dtype_name(dtype, "record_dtype")))
+
+    def c_struct(self, name: str, dtype: Any) -> str:
+        """Return the C declaration of a struct with this layout, for C and CUDA kernels.
+
+        Parameters
+        ----------
+        name : str
+            The name of the type. It and every name in the axis must be one that C can take.
+        dtype : dtype
+            That of the buffer.
+
+        Examples
+        --------
+        >>> print(cv.Axis(t=(), balls=[{"pos": 3}] * 2).c_struct("State", "float32"))
+        typedef struct State {
+            float t;
+            struct {
+                float pos[3];
+            } balls[2];
+        } State;
+        """
+        return c_struct(self, name, dtype_name(dtype, "c_struct"))
 
     def __getitem__(self, path: str | int | list[str]) -> Any:
         """Return a group's own axis, a leaf's shape, or for a list of paths, the axis of those."""

@@ -41,6 +41,8 @@ class Backend(ABC):
     functions = "numpy"
     #: `differentiate` and `jacobian` work.
     autodiff = False
+    #: An index that is out of range raises.
+    checks_indices = True
     #: The module of safetensors that reads and writes what `export` gives.
     safetensors = "numpy"
 
@@ -86,11 +88,19 @@ class Backend(ABC):
     @abstractmethod
     def device_of(self, array: Array) -> Device: ...
 
+    def location(self, array: Array) -> Device:
+        """Return where an array's memory is, even if it may go anywhere. None if it has none."""
+        return self.device_of(array)
+
     @abstractmethod
     def device(self, spec: Any) -> str:
         """Spell a device the way `device_of` does, or raise if it does not exist."""
 
     def default_device(self) -> Device:
+        return self.device(None)
+
+    def home(self) -> str:
+        """Return where new arrays are, if no device is named."""
         return self.device(None)
 
     def counterpart(self, device: Any) -> str:
@@ -146,6 +156,14 @@ class Backend(ABC):
         """Return a number in a form that the library's operators take."""
         return number
 
+    def equivalent(self, function: Any) -> Any:
+        """Return a function, or what stands in for it where the library has no such one."""
+        return function
+
+    def solve(self, matrix: Array, right: Array) -> Array:
+        """Solve linear systems. Their batch dimensions broadcast."""
+        return self.call(matrix, self.xp.linalg.solve, matrix, right)
+
     @abstractmethod
     def zeros(self, shape: Shape, dtype: str, device: Device) -> Array: ...
 
@@ -180,6 +198,14 @@ class Backend(ABC):
             stop = start + math.prod(shape)
             self.write(out, out[..., start:stop].reshape(batch + shape), ..., part)
             start = stop
+
+    def join(self, arrays: list[Array], axis: int, out: Array = None) -> Array:
+        """Concatenate arrays of one dtype and one place, in as few launches as the library can."""
+        options = {} if out is None else {"out": out}
+        return self.call(arrays[0], self.xp.concatenate, arrays, axis, **options)
+
+    def is_contiguous(self, array: Array) -> bool:
+        return bool(array.flags.c_contiguous)
 
     def copy(self, array: Array) -> Array:
         return self.call(array, array.copy)
@@ -251,7 +277,9 @@ class Backend(ABC):
 
 
 def split_device(spec: Any) -> tuple[str, int | None]:
-    """Read "cuda" or "cuda:1" as a platform and an index."""
+    """Read "cuda", "gpu:1" or 1 as a platform and an index."""
+    if isinstance(spec, int | np.integer):
+        return "cuda", int(spec)
     platform, _, index = str(spec).partition(":")
     if index and not index.isdecimal():
         raise TypeError(f"{spec!r} is not a device")

@@ -8,22 +8,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import cupy
 import numpy as np
 
 from .._axis.regions import Shape
-from .._dtypes import NUMPY_NAMES
-from .base import Array, Backend, Device, split_device
+from .._dtypes import KINDS
+from .base import Array, ArrayMap, Backend, Device, split_device
 
 
 class CuPy(Backend):
     name = "cupy"
     xp = cupy
     array_types = frozenset([cupy.ndarray])
+    checks_indices = False  # they wrap around
 
     def dtype(self, name: str) -> Any:
+        if name == "bfloat16":  # CuPy has it if ml_dtypes is installed
+            with suppress(ImportError):
+                import_module("ml_dtypes")
         dtype = super().dtype(name)
         if dtype.char in "gG":
             raise TypeError(f"cupy has no {name}; choose another with dtype=")
@@ -38,7 +44,7 @@ class CuPy(Backend):
     def device(self, spec: Any) -> str:
         if isinstance(spec, cupy.cuda.Device):
             spec = spec.id
-        platform, index = ("cuda", spec) if isinstance(spec, int) else split_device(spec or "cuda")
+        platform, index = split_device("cuda" if spec is None else spec)
         if platform != "cuda":
             raise TypeError(f"CuPy arrays live on a 'cuda' device, not on {spec!r}")
         count = cupy.cuda.runtime.getDeviceCount() if cupy.cuda.is_available() else 0
@@ -69,6 +75,25 @@ class CuPy(Backend):
         with self._on(device):
             return array.copy()  # it lands on the current device, wherever `array` is
 
+    def lend(self, array: Array, from_dlpack: ArrayMap) -> Array:
+        # PyTorch aborts on a negative stride, and DLPack counts strides in whole values.
+        is_plain = all(step >= 0 and step % array.dtype.itemsize == 0 for step in array.strides)
+        return super().lend(array if is_plain else self.copy(array), from_dlpack)
+
+    def equivalent(self, function: Any) -> Any:
+        return _vecdot if function in (np.vecdot, np.linalg.vecdot) else function
+
+    def solve(self, matrix: Array, right: Array) -> Array:
+        batch = np.broadcast_shapes(matrix.shape[:-2], right.shape[:-2])
+        if batch and math.prod(matrix.shape[:-2]) == 1:  # one factorization serves them all
+            n, k = right.shape[-2:]
+            columns = self.call(right, right.swapaxes(-1, -2).reshape, math.prod(batch) * k, n)
+            found = super().solve(matrix[(0,) * (matrix.ndim - 2)], columns.T)
+            return self.call(found, found.T.reshape, *batch, k, n).swapaxes(-1, -2)
+        # CuPy does not broadcast here.
+        matrix, right = (cupy.broadcast_to(a, batch + a.shape[-2:]) for a in (matrix, right))
+        return super().solve(matrix, right)
+
     def call(self, near: Array, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         with cupy.cuda.Device(near.device.id):
             return function(*args, **kwargs)
@@ -80,29 +105,49 @@ class CuPy(Backend):
     def pack_alike(
         self, values: Sequence[Any], shapes: list[Shape], dtype: str | None
     ) -> Array | None:
-        if set(map(type, values)) != self.array_types:
-            return None
-        found = [value.shape for value in values]
-        if shapes != found:
-            return None
-        kinds = {(value.dtype, value.device.id) for value in values}
-        name = NUMPY_NAMES.get(values[0].dtype)
-        if len(kinds) > 1 or name is None or dtype not in (None, name):
-            return None
-        return self.concatenate(list(values), found, (), name, self.device_of(values[0]))
+        flat = self._flattened(values, shapes, dtype)
+        return None if flat is None else self.join(flat, 0)
 
-    def concatenate(
-        self, parts: list[Array], shapes: list[Shape], batch: Shape, dtype: str, device: Device
-    ) -> Array:
-        # CuPy joins many small arrays in one launch, but flattening a strided one would copy it.
-        native = self.dtype(dtype)
-        if batch or not parts or not all(p.flags.c_contiguous and p.dtype == native for p in parts):
-            return super().concatenate(parts, shapes, batch, dtype, device)
-        flat = [part.reshape(math.prod(part.shape)) for part in parts]
-        return self.call(flat[0], cupy.concatenate, flat)
+    def pack_alike_into(self, out: Array, values: Sequence[Any], shapes: list[Shape]) -> bool:
+        flat = self._flattened([out, *values], [out.shape, *shapes], None)
+        if flat is None or any(self.overlaps(part, out) for part in flat[1:]):
+            return False
+        self.join(flat[1:], 0, out)
+        return True
+
+    def _flattened(
+        self, values: Sequence[Any], shapes: list[Shape], dtype: str | None
+    ) -> list[Array] | None:
+        """Return flat views, if the values are contiguous arrays of one kind and these shapes."""
+        if set(map(type, values)) != self.array_types or [v.shape for v in values] != shapes:
+            return None
+        kinds = {(value.dtype, value.device.id, value.flags.c_contiguous) for value in values}
+        name = self.dtype_of(values[0])
+        if len(kinds) > 1 or name not in KINDS or dtype not in (None, name):
+            return None
+        return [v.reshape(v.size) for v in values] if values[0].flags.c_contiguous else None
 
     def overlaps(self, first: Array, second: Array) -> bool:
-        return bool(cupy.may_share_memory(first, second))
+        # `cupy.may_share_memory` misses an alias that was made through DLPack.
+        (a, b), (c, d) = _extent(first), _extent(second)
+        return max(a, c) < min(b, d)
+
+
+def _extent(array: Array) -> tuple[int, int]:
+    """Return the first address of an array, and the one past its last."""
+    start = array.data.ptr
+    if array.flags.c_contiguous or not array.size:
+        return start, start + array.size * array.dtype.itemsize
+    spans = [(n - 1) * step for n, step in zip(array.shape, array.strides, strict=True)]
+    low, high = sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans)
+    return start + low, start + high + array.dtype.itemsize
+
+
+def _vecdot(first: Array, second: Array, /, *, axis: int = -1) -> Array:
+    if first.shape[axis] != second.shape[axis]:
+        raise ValueError(f"vecdot: the shapes {first.shape} and {second.shape} do not match")
+    product = np.conjugate(first.swapaxes(axis, -1)) * second.swapaxes(axis, -1)
+    return np.sum(product, -1, product.dtype)
 
 
 BACKEND = CuPy()

@@ -24,6 +24,7 @@ class Jax(Backend):
     mutable = False
     functions = "jax"
     autodiff = True
+    checks_indices = False  # they are clamped
 
     def dtype(self, name: str) -> Any:
         dtype = super().dtype(name)
@@ -36,16 +37,19 @@ class Jax(Backend):
 
     def device_of(self, array: Array) -> Device:
         # JAX itself moves an array that is not committed to a device to where it is used.
-        if isinstance(array, jax.core.Tracer):
-            return None
-        names = sorted(map(_spell, array.devices()))
-        return ",".join(names) if array.committed else None
+        return self.location(array) if self.has_values(array) and array.committed else None
+
+    def location(self, array: Array) -> Device:
+        return ",".join(sorted(map(_spell, array.devices()))) if self.has_values(array) else None
 
     def device(self, spec: Any) -> str:
         return _spell(spec if isinstance(spec, jax.Device) else _find(spec))
 
     def default_device(self) -> Device:
         return None
+
+    def home(self) -> str:
+        return self.device(jax.config.jax_default_device or jax.devices()[0])  # type: ignore[attr-defined]
 
     def from_host(self, array: Array, device: Device) -> Array:
         # JAX assumes that its arrays never change, so it is given a copy that nobody else holds.
@@ -74,6 +78,9 @@ class Jax(Backend):
             parts = [self.concatenate(parts[run], shapes[run], batch, dtype, None) for run in runs]
             shapes = [part.shape[-1:] for part in parts]
         return self.move(_concatenate(parts, tuple(shapes), batch, self.dtype(dtype)), device)
+
+    def is_contiguous(self, array: Array) -> bool:
+        return True
 
     def reader(self, axis: Axis) -> Reader:
         return _CheckingReader(axis.size)

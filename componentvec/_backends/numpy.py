@@ -15,7 +15,13 @@ from .base import Array, Backend, Device, split_device
 _ROLES: dict[Any, str] = {np.stack: "stack", np.where: "where", np.clip: "pointwise"}
 _ROLES |= dict.fromkeys([np.zeros_like, np.ones_like, np.empty_like, np.full_like], "pointwise")
 _ROLES |= dict.fromkeys([np.vdot, np.inner, np.allclose, np.isclose, np.array_equal], "paired")
-_ROLES |= {np.vecdot: "paired", np.matmul: "matmul", np.dot: "matmul", np.outer: "outer"}
+_ROLES |= {
+    np.vecdot: "paired",
+    np.linalg.vecdot: "paired",
+    np.matmul: "matmul",
+    np.dot: "matmul",
+    np.outer: "outer",
+}
 _ROLES |= {np.linalg.solve: "solve", np.linalg.inv: "inv"}
 
 
@@ -37,12 +43,13 @@ class NumPy(Backend):
         return "cpu"
 
     def device(self, spec: Any) -> str:
-        if split_device(spec or "cpu")[0] != "cpu":
+        if spec is not None and split_device(spec)[0] != "cpu":
             raise TypeError(f"NumPy arrays live on the 'cpu', not on {spec!r}")
         return "cpu"
 
     def counterpart(self, device: Any) -> str:
-        return "cupy" if "cuda" in str(device).lower() else self.name
+        is_gpu = "cuda" in str(device).lower() or split_device(device)[0] == "cuda"
+        return "cupy" if is_gpu else self.name
 
     def from_host(self, array: Array, device: Device) -> Array:
         return array

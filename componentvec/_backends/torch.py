@@ -57,7 +57,8 @@ class Torch(Backend):
 
     def device(self, spec: Any) -> str:
         try:
-            return str(torch.empty(0, device=spec).device)
+            spelled = spec.replace("gpu", "cuda") if isinstance(spec, str) else spec
+            return str(torch.empty(0, device=spelled).device)
         except (RuntimeError, AssertionError, ImportError) as error:
             reason = str(error).partition("\n")[0]
             raise TypeError(f"PyTorch has no device {spec!r} here: {reason}") from None
@@ -164,6 +165,17 @@ class Torch(Backend):
         else:
             super().fill(out, parts, shapes)
 
+    def join(self, arrays: list[Array], axis: int, out: Array = None) -> Array:
+        if out is None:
+            return torch.cat(arrays, axis)
+        if not out.is_contiguous() or any(self.is_tracked(array) for array in (out, *arrays)):
+            self.write(out, out, ..., torch.cat(arrays, axis))
+            return out
+        return torch.cat(arrays, axis, out=out)
+
+    def is_contiguous(self, array: Array) -> bool:
+        return bool(array.is_contiguous())
+
     def copy(self, array: Array) -> Array:
         return array.clone(memory_format=torch.contiguous_format)
 
@@ -194,7 +206,13 @@ class Torch(Backend):
 
     def write(self, data: Array, target: Array, index: Any, value: Any) -> None:
         # Writing to a leaf sets its value, as initializing a parameter does.
-        (target.detach() if _is_parameter(data) else target)[index] = value
+        target = target.detach() if _is_parameter(data) else target
+        parts = index if isinstance(index, tuple) else (index,)
+        is_view = all(p is None or p is ... or type(p) in (int, slice) for p in parts)
+        if is_view and not isinstance(value, torch.Tensor):
+            target[index].fill_(value)  # assigning a number would wait for the device
+        else:
+            target[index] = value
 
     def overlaps(self, first: Array, second: Array) -> bool:
         if torch.compiler.is_compiling():
@@ -202,6 +220,8 @@ class Torch(Backend):
         a, b = address(first), address(second)
         if a is None or b is None:
             return True
+        if first.device != second.device:
+            return False
         return a < b + _extent(second) and b < a + _extent(first)
 
     def role(self, function: Any) -> str:

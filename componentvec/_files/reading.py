@@ -13,6 +13,7 @@ from .._axis.regions import Shape, leaves
 from .._backends import NUMPY, get_backend
 from .._dtypes import KINDS
 from .._packing.places import Place, admit, choose_place
+from .._packing.staging import fill_staged, is_staged, runs
 from .._public import public
 from .._vector.constructors import check_axis
 from .._vector.vector import ComponentVector
@@ -53,8 +54,8 @@ def _read(
 ) -> ComponentVector:
     header = None if stored.metadata is None else _checked(decode(stored.metadata), stored)
     if axis is None:
-        shapes = {name: shape for name, (shape, _) in stored.arrays.items()}
-        axis = Axis(shapes) if header is None else header.axis
+        found = {name: shape for name, (shape, _) in stored.arrays.items()}
+        axis = Axis(found) if header is None else header.axis
     wanted = list(leaves(axis))
     batch = _batch(wanted, stored, header, op)
 
@@ -72,15 +73,21 @@ def _read(
     except TypeError as error:
         raise TypeError(f"{op}: {str(error).removeprefix('load: ')}") from None
 
-    # Leaf by leaf, so that only one is in memory beside the buffer.
+    # Leaf by leaf, or for a GPU run by run, so that little is in memory beside the buffer.
     filling = place if place.backend.mutable else Place(NUMPY, "cpu", place.dtype)
     data = filling.backend.zeros((*batch, axis.size), filling.dtype, filling.device)
-    for name, start, shape in wanted:
-        leaf = admit(
-            stored.read(name), filling, op, name.__str__, move=True, cast=dtype is not None
-        )
-        filling.backend.fill(data[..., start : start + math.prod(shape)], [leaf], [shape])
-        del leaf
+    shapes, staged = [shape for _, _, shape in wanted], is_staged(filling)
+
+    def read(name: str) -> Any:
+        leaf, cast = stored.read(name), dtype is not None
+        return admit(leaf, filling, op, name.__str__, move=True, cast=cast, bring=not staged)
+
+    if staged:
+        for run, span in runs(shapes, batch):
+            fill_staged(data[..., span], list(map(read, names[run])), shapes[run], filling)
+    else:
+        for name, start, shape in wanted:
+            filling.backend.fill(data[..., start : start + math.prod(shape)], [read(name)], [shape])
     if filling is not place:
         data = place.backend.from_host(data, place.device)
     x: ComponentVector = wrap(data, axis, place.backend)

@@ -10,7 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from .._axis.layout import Axis
 from .._axis.regions import leaves
+from .._backends import NUMPY, Array, Backend
+from .._packing.staging import runs
 from .._public import public
 from .._vector.constructors import check_vector
 from .._vector.vector import ComponentVector
@@ -33,17 +36,27 @@ def save(path: str | os.PathLike[str], x: ComponentVector) -> None:
     if not chosen.holds(dtype):
         other = SAFETENSORS if chosen is NPZ else NPZ
         raise TypeError(f"save: {chosen.suffix} cannot hold {dtype}; use {other.suffix}")
-    views = (
-        (name, data[..., start : start + math.prod(shape)].reshape(batch + shape))
-        for name, start, shape in leaves(axis)
-    )
+    host = backend if backend.safetensors == "torch" else NUMPY
     try:
         with _replacing(path) as draft:
-            chosen.write(draft, views, backend, encode(Header(axis, batch, dtype)))
+            chosen.write(
+                draft, _on_host(data, axis, backend), host, encode(Header(axis, batch, dtype))
+            )
     except OSError as error:  # it would name the draft, or no file at all
         raise OSError(error.errno, error.strerror or str(error), str(path)) from None
     except ValueError as error:
         raise ValueError(f"save: {str(path)!r}: {error}") from None
+
+
+def _on_host(data: Array, axis: Axis, backend: Backend) -> Iterator[tuple[str, Array]]:
+    """Yield each leaf. A run of small ones comes from a GPU in one transfer."""
+    found, batch = list(leaves(axis)), tuple(data.shape[:-1])
+    for run, span in runs([shape for _, _, shape in found], batch):
+        block = data[..., span]
+        block = block if backend is NUMPY else backend.export(block)
+        for name, start, shape in found[run]:
+            first = start - span.start
+            yield name, block[..., first : first + math.prod(shape)].reshape(batch + shape)
 
 
 @contextmanager

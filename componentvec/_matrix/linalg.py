@@ -80,7 +80,7 @@ def _solve(call: Call) -> Any:
     _check_meeting(call, _axis(a, 0), _axis(b, 0), matrix.shape[-2], right.shape[-2])
     # PyTorch reads a right side with one dimension fewer than the matrix as a batch of vectors.
     right = right[(None,) * (matrix.ndim - right.ndim)]
-    solution = backend.call(matrix, backend.xp.linalg.solve, matrix, right)
+    solution = backend.solve(matrix, right)
     if _is_vector(b):
         return with_axis(solution[..., 0], _axis(a, -1), backend)
     return ComponentMatrix(solution, _axis(a, -1), _axis(b, -1))

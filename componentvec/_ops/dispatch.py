@@ -71,9 +71,8 @@ class Call:
     def run(self) -> Any:
         """Call the function on the buffers."""
         first = self.containers[0]
-        return first._backend.call(
-            first._buffer, self.function, *self.plain_args, **self.plain_kwargs
-        )
+        function = first._backend.equivalent(self.function)
+        return first._backend.call(first._buffer, function, *self.plain_args, **self.plain_kwargs)
 
     def check_places(self) -> None:
         """Insist that the function and every array belong where the first container is."""

@@ -194,7 +194,7 @@ class Arithmetic(Operand):
         return bool(self._data)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        device = self._backend.device_of(self._data)
+        device = self._backend.location(self._data)
         if device is not None and not device.startswith("cpu"):
             raise TypeError(
                 f"asarray: the data is on {device}; bring it to the host with to(backend='numpy')"

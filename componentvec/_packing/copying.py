@@ -11,6 +11,7 @@ from .._axis.regions import Shape
 from .._backends import NUMPY, Array, Backend, backend_of
 from .places import Place, admit, choose_place, place_of, survey
 from .reading import Leaves
+from .staging import fill_staged, is_staged, pack_staged
 from .trees import Literal, as_leaf, not_a_leaf, shape_of
 
 
@@ -31,8 +32,7 @@ def pack_new(
 
     values, batch = _measure(leaves, op, batch)
     place = choose_place(*survey(values), op, leaves.path, backend, device, dtype)
-    parts, shapes = _parts(leaves, values, place, op, move=True, cast=dtype is not None)
-    return place.backend.concatenate(parts, shapes, batch, place.dtype, place.device), place.backend
+    return _pack(leaves, values, batch, place, op, cast=dtype is not None), place.backend
 
 
 def pack_at(leaves: Leaves, place: Place, batch: Shape, op: str) -> Array:
@@ -43,8 +43,16 @@ def pack_at(leaves: Leaves, place: Place, batch: Shape, op: str) -> Array:
         if data is not None:
             return backend.move(data, place.device)
     values, _ = _measure(leaves, op, batch)
-    parts, shapes = _parts(leaves, values, place, op, move=True, cast=False)
-    return backend.concatenate(parts, shapes, batch, place.dtype, place.device)
+    return _pack(leaves, values, batch, place, op, cast=False)
+
+
+def _pack(
+    leaves: Leaves, values: list[Any], batch: Shape, place: Place, op: str, *, cast: bool
+) -> Array:
+    parts, shapes = _parts(leaves, values, place, op, move=True, cast=cast)
+    if parts and is_staged(place):
+        return pack_staged(parts, shapes, batch, place)
+    return place.backend.concatenate(parts, shapes, batch, place.dtype, place.device)
 
 
 def pack_into(
@@ -55,13 +63,26 @@ def pack_into(
     if alike and backend.pack_alike_into(out, leaves.values, leaves.shapes):
         return
     values, _ = _measure(leaves, op, tuple(out.shape[:-1]))
-    parts, shapes = _parts(leaves, values, place_of(out, backend), op, move=move, cast=cast)
+    place = place_of(out, backend)
+    parts, shapes = _parts(leaves, values, place, op, move=move, cast=cast)
     for part in (None, *parts):
         if problem := backend.check_write(out, part):
             raise (ValueError if backend.mutable else TypeError)(f"{op}: {problem}")
     # A part that is a view of `out` could be overwritten before its turn.
-    parts = [backend.copy(part) if backend.overlaps(part, out) else part for part in parts]
-    backend.fill(out, parts, shapes)
+    if not is_staged(place):
+        parts = [backend.copy(part) if backend.overlaps(part, out) else part for part in parts]
+        backend.fill(out, parts, shapes)
+    elif any(_may_alias(part, out, place) for part in parts):
+        backend.write(out, out, ..., pack_staged(parts, shapes, tuple(out.shape[:-1]), place))
+    else:
+        fill_staged(out, parts, shapes, place)
+
+
+def _may_alias(part: Any, out: Array, place: Place) -> bool:
+    library = backend_of(part) or NUMPY
+    if library is place.backend:
+        return library.overlaps(part, out)
+    return library is not NUMPY and library.location(part) == place.device
 
 
 def _measure(leaves: Leaves, op: str, batch: Shape | None = None) -> tuple[list[Any], Shape]:
@@ -92,11 +113,17 @@ def _measure(leaves: Leaves, op: str, batch: Shape | None = None) -> tuple[list[
 def _parts(
     leaves: Leaves, values: list[Any], place: Place, op: str, *, move: bool, cast: bool
 ) -> tuple[list[Array], list[Shape]]:
-    """Turn the values into arrays at `place`. A run of numbers becomes one array."""
+    """Turn the values into arrays at `place`. A run of numbers becomes one array.
+
+    For a GPU they are only checked, since they go there together.
+    """
+    bring = not is_staged(place)
     admitted = [
-        (admit(value, place, op, partial(leaves.path, index), move=move, cast=cast), shape)
-        for index, (value, shape) in enumerate(zip(values, leaves.shapes, strict=True))
+        (admit(value, place, op, partial(leaves.path, i), move=move, cast=cast, bring=bring), shape)
+        for i, (value, shape) in enumerate(zip(values, leaves.shapes, strict=True))
     ]
+    if not bring:
+        return [value for value, _ in admitted], leaves.shapes
     parts: list[Array] = []
     shapes: list[Shape] = []
     for are_numbers, run in groupby(admitted, key=lambda pair: backend_of(pair[0]) is None):

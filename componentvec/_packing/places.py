@@ -6,9 +6,11 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .._axis.paths import describe
 from .._backends import NUMPY, Array, Backend, Device, backend_of, get_backend
-from .._dtypes import KINDS, Kind, dtype_name, holds_exactly, number_kind, within_range
+from .._dtypes import KINDS, Kind, dtype_name, holds_exactly, host_dtype, number_kind, within_range
 from .trees import Literal
 
 
@@ -22,6 +24,11 @@ class Place(NamedTuple):
         if other.backend is not self.backend:
             return False
         return self.device is None or other.device is None or self.device == other.device
+
+    @property
+    def location(self) -> str:
+        """The device, or for arrays that may go anywhere, the one that they are made on."""
+        return self.device or self.backend.home()
 
     def where(self) -> str:
         return f"{self.backend.name} on {self.device}" if self.device else self.backend.name
@@ -101,7 +108,7 @@ def choose_place(
     elif native := [place for place in places if place.backend is target]:
         where = agreed(native, Place.holds).device
     else:
-        gpus = {place.device for place in places if (place.device or "").startswith("cuda")}
+        gpus = {place.location for place in places if place.location.startswith("cuda")}
         stays = len(gpus) == 1 and target is not NUMPY
         where = target.device(gpus.pop()) if stays else target.default_device()
 
@@ -132,11 +139,11 @@ def transfer(array: Array, source: Place, target: Place) -> Array:
     old, new = source.backend, target.backend
     if old is new:
         return new.move(array, target.device)
-    if source.dtype == "bfloat16":  # NumPy, which carries host data across, does not have it
-        array = old.cast(array, "float32")
+    on_gpus = all((at or "").startswith("cuda") for at in (old.location(array), target.location))
+    if source.dtype == "bfloat16" and not (on_gpus and new.has_dtype("bfloat16")):
+        array = old.cast(array, "float32")  # NumPy, which carries host data, does not have it
     elif target.dtype != source.dtype and not new.has_dtype(source.dtype):
         array = old.cast(array, target.dtype)
-    on_gpus = all((p.device or "").startswith("cuda") for p in (source, target))
     if not on_gpus:
         return new.from_host(old.to_host(array), target.device)
     array = old.detach(array)
@@ -146,16 +153,23 @@ def transfer(array: Array, source: Place, target: Place) -> Array:
 
 
 def admit(
-    value: Any, place: Place, op: str, path: Callable[[], str], *, move: bool, cast: bool
+    value: Any,
+    place: Place,
+    op: str,
+    path: Callable[[], str],
+    *,
+    move: bool,
+    cast: bool,
+    bring: bool = True,
 ) -> Any:
-    """Check that a number, array or literal may be stored at `place`, and bring it there.
+    """Check that a number, array or literal may be stored at `place`, and `bring` it there.
 
     `move` allows it to come from elsewhere. `cast` allows it to lose a fraction or precision.
     Arrays keep their dtype, since storing them converts them without a temporary.
     """
     backend, dtype = place.backend, place.dtype
     if isinstance(value, Literal):
-        return _admit_literal(value, place, op, path, move, cast)
+        return _admit_literal(value, place, op, path, move, cast, bring)
 
     library = backend_of(value)
     source = None if library is None else place_of(value, library)
@@ -176,18 +190,23 @@ def admit(
         raise TypeError(
             f"{op}: {describe(path())} is {source.where()}, but the vector is {place.where()}"
         )
-    on_host = source.device in ("cpu", None)
-    if kind == Kind.INTEGER and got != dtype and not cast and on_host:
-        known = source.backend.has_values(value)
+    if kind == Kind.INTEGER and got != dtype and not cast:
+        known = source.backend.has_values(value) and source.backend.location(value) == "cpu"
         if known and not holds_exactly(source.backend.to_host(value), dtype):
             raise ValueError(
                 f"{op}: {describe(path())} has {got} values that {dtype} cannot hold exactly"
             )
-    return value if source[:2] == place[:2] else transfer(value, source, place)
+    return value if source[:2] == place[:2] or not bring else transfer(value, source, place)
 
 
 def _admit_literal(
-    value: Literal, place: Place, op: str, path: Callable[[], str], move: bool, cast: bool
+    value: Literal,
+    place: Place,
+    op: str,
+    path: Callable[[], str],
+    move: bool,
+    cast: bool,
+    bring: bool,
 ) -> Array:
     backend, device, dtype = place
     extremes = _extremes(value)
@@ -197,6 +216,8 @@ def _admit_literal(
         numbers = value.items
         if items != extremes:
             numbers = [admit(item, place, op, path, move=move, cast=cast) for item in numbers]
+        if not bring:
+            return np.array(numbers, host_dtype(dtype)).reshape(value.shape)
         return backend.numbers(numbers, dtype, device).reshape(value.shape)
     parts = [x if backend_of(x) else backend.numbers(x, dtype, device) for x in items]
     return backend.concatenate(parts, [()] * len(parts), (), dtype, device).reshape(value.shape)

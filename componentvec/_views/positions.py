@@ -9,9 +9,9 @@ import numpy as np
 from .._axis.choosing import everything
 from .._axis.compare import merge
 from .._axis.paths import is_integer
-from .._backends import backend_of
+from .._backends import Array, Backend, backend_of
 from .._packing.labelled import by_label, in_axis_order
-from .._packing.trees import as_leaf, is_record, not_a_leaf
+from .._packing.trees import as_leaf, is_record, is_scalar, not_a_leaf
 from .._warn import warn_caller
 from .assignment import apply, check_writable, resolve, store
 from .container import Container, wrap
@@ -56,12 +56,34 @@ def _dimensions(part: Any) -> int:
         return 0
     if isinstance(part, list):
         part = np.asarray(part)
+    return int(part.ndim) if _is_mask(part) else 1
+
+
+def _is_mask(part: Any) -> bool:
     backend = backend_of(part)
-    return int(part.ndim) if backend is not None and backend.dtype_of(part) == "bool" else 1
+    return backend is not None and backend.dtype_of(part) == "bool"
+
+
+def _check_range(index: Any, data: Array, backend: Backend, op: str) -> None:
+    """Refuse an integer out of range, where the library would wrap it around or clamp it."""
+    if backend.checks_indices or backend_of(data) is None:
+        return
+    parts = index if isinstance(index, tuple) else (index,)
+    dimension, used = 0, [_dimensions(part) for part in parts]
+    for part, count in zip(parts, used, strict=True):
+        library = backend_of(part)
+        known = library.has_values(part) if library else isinstance(part, list) or is_integer(part)
+        if known and not _is_mask(part) and 0 <= dimension < data.ndim:
+            found = np.asarray(part) if library is None else library.to_host(part)
+            length = data.shape[dimension]
+            if found.dtype.kind in "iu" and (wrong := (found < -length) | (found >= length)).any():
+                raise IndexError(f"{op}: {found[wrong][0]} is out of range for {length} values")
+        dimension += data.ndim - sum(used) if part is ... else count
 
 
 def read_at(x: Container, index: Any) -> Any:
     index, data, backend = _plain(x, index, "index"), x._data, x._backend
+    _check_range(index, data, backend, "index")
     found = backend.call(data, data.__getitem__, index)
     return wrap(found, x._axis, backend) if _keeps_names(index, data.ndim) else found
 
@@ -70,6 +92,12 @@ def write_at(x: Container, index: Any, value: Any) -> None:
     op = "assignment"
     index, data, backend = _plain(x, index, op), x._data, x._backend
     check_writable(data, backend, None, op, "")
+    _check_range(index, data, backend, op)
+    parts = index if isinstance(index, tuple) else (index,)
+    if is_scalar(value) and all(_is_mask(p) or isinstance(p, slice) or p is ... for p in parts):
+        # It fits anywhere, and counting a mask would wait for the device.
+        store(data, backend, data, index, value, (), x._path or "data")
+        return
     target = backend.call(data, data.__getitem__, index)
     whole = (isinstance(index, slice) and index == slice(None)) or _keeps_names(index, data.ndim)
     if whole and (cells := by_label(value, x._axis, op)) is not None:

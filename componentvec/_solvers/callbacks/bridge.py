@@ -10,7 +10,7 @@ import numpy as np
 from ..._axis.layout import Axis
 from ..._backends import NUMPY, Array, backend_of
 from ..._backends.base import on_host
-from ..._dtypes import KINDS, Kind, epsilon
+from ..._dtypes import KINDS, Kind, epsilon, host_dtype
 from ..._matrix.matrix import ComponentMatrix
 from ..._packing.copying import pack_at, pack_new
 from ..._packing.labelled import by_label, is_series
@@ -103,7 +103,7 @@ def to_device(array: Array, place: Place, op: str) -> Array:
         return np.array(array)
     if np.iscomplexobj(array) and KINDS[dtype] != Kind.COMPLEX:
         raise TypeError(f"{op}: complex steps need a NumPy start vector")
-    carrier = np.array(array, "float32" if dtype == "bfloat16" else dtype, order="C")
+    carrier = np.array(array, host_dtype(dtype), order="C")
     return backend.cast(backend.from_host(carrier, device), dtype)
 
 
