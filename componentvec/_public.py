@@ -8,7 +8,10 @@ _T = TypeVar("_T")
 
 
 def public(value: _T) -> _T:
-    """Mark a class or function as belonging to `componentvec` or `componentvec.torch`."""
+    """Mark a class or function as belonging to `componentvec` or `componentvec.torch`.
+
+    The bases of public classes are marked too, so that `help` shows no private module.
+    """
     inside_torch = value.__module__.startswith("componentvec.torch.")
     value.__module__ = "componentvec.torch" if inside_torch else "componentvec"
     return value

@@ -220,5 +220,5 @@ def _solve(matrix, right):
 
 
 zeros, zeros_like, stack, outer = map(_kernel, (np.zeros, np.zeros_like, np.stack, np.outer))
-exp, log, where = map(_kernel, (np.exp, np.log, np.where))
+exp, log, where, copyto = map(_kernel, (np.exp, np.log, np.where, np.copyto))
 linalg = SimpleNamespace(solve=_kernel(_solve), inv=_kernel(np.linalg.inv))

@@ -45,7 +45,7 @@ def test_gradients_through_packing_views_reshapes_and_cat(tensors):
         torch.testing.assert_close(found, expected)
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # PyTorch's own use of TorchScript
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")  # PyTorch's own use of TorchScript
 def test_a_tangent_follows_a_leaf_into_out(tensors):
     forward, ones = torch.autograd.forward_ad, tensors.array([1, 1])
     out = tensors.vector(a=[0, 0], b=[0, 0])

@@ -6,6 +6,8 @@ import componentvec as cv
 from componentvec import Axis, ComponentVector
 
 torch = pytest.importorskip("torch")
+if torch.__version__ < (2, 13):
+    pytest.skip("compiling needs PyTorch 2.13", allow_module_level=True)
 from torch._dynamo.testing import CompileCounterWithBackend  # noqa: E402
 
 # PyTorch's warnings about itself

@@ -2,7 +2,10 @@
 
 import doctest
 import importlib
+import inspect
+import pydoc
 import re
+import shutil
 import socket
 from pathlib import Path
 
@@ -12,21 +15,41 @@ import pytest
 import componentvec as cv
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 
+def check_docstring(thing):
+    """Every public class, function and method has an example, and describes its parameters."""
+    text = inspect.getdoc(thing)
+    assert "\nExamples\n--------\n>>> " in text, thing
+    described = " ".join(re.findall(r"^(\S[^:\n]*)", text.partition("Parameters\n")[2], re.M))
+    if thing not in (cv.ComponentList, cv.Struct):
+        for name in set(inspect.signature(thing).parameters) - {"self", "_declared"}:
+            assert name in re.findall(r"\w+", described), (thing, name)
+    for name in vars(thing) if isinstance(thing, type) else ():
+        if name[0] != "_" and inspect.isfunction(getattr(thing, name)):
+            check_docstring(getattr(thing, name))
+
+
+def test_help_shows_nothing_private():
+    for cls in (cv.ComponentVector, cv.ComponentMatrix, cv.ComponentList, cv.Struct):
+        assert not re.search(r"componentvec\._|object object|= method", pydoc.render_doc(cls))
+
+
 @pytest.mark.parametrize("module", ["componentvec", "componentvec.torch"])
-def test_docstrings(module):
+def test_docstrings(module, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     pytest.importorskip("torchdiffeq" if "torch" in module else "scipy")
     package = importlib.import_module(module)
     runner = doctest.DocTestRunner(optionflags=FLAGS)
-    names = {"np": np, "cv": cv, **{name: getattr(cv, name) for name in cv.__all__}}
+    names = {"np": np, "cv": cv}
     if "torch" in module:
         torch = importlib.import_module("torch")
-        names |= {"torch": torch, "nn": torch.nn, "cvt": package, **vars(package)}
+        names |= {"torch": torch, "nn": torch.nn, "cvt": package}
     for name in set(package.__all__) - {"accelerated"}:
+        check_docstring(getattr(package, name))
         for test in doctest.DocTestFinder().find(getattr(package, name), name, False, names):
             needs = set(
                 re.findall(r"(?:import|from) (\w+)", "".join(e.source for e in test.examples))
@@ -46,6 +69,7 @@ def test_manual(page, tmp_path, python):
     assert "```python" not in text, "write examples as sessions, so that they run"
     for library in set(re.findall(r">>> (?:import|from) (\w+)", blocks)):
         pytest.importorskip(library)
+    shutil.copy(ROOT / "docs/pelts.csv", tmp_path)
     (tmp_path / "page.txt").write_text(blocks, encoding="utf-8")
     # In `__main__`, as a reader would type them, so that declared classes can be pickled.
     python(f"""
@@ -143,8 +167,10 @@ def test_the_torchrun_example(python, loopback):
 
 def test_the_manual_lists_every_public_name_and_pointwise_function():
     reference = (ROOT / "docs/api.md").read_text(encoding="utf-8")
-    assert not [name for name in cv.__all__ if f"`{name}" not in reference]
+    assert not [name for name in cv.__all__ if f"componentvec.{name}" not in reference]
     pytest.importorskip("torch")
+    cvt = importlib.import_module("componentvec.torch")
+    assert not [name for name in cvt.__all__ if f"componentvec.torch.{name}" not in reference]
     from componentvec._backends.torch_functions import POINTWISE
 
     listed = (ROOT / "docs/pytorch.md").read_text(encoding="utf-8").rpartition(":\n")[2]

@@ -67,6 +67,8 @@ def test_unflattening_takes_anything_but_reading_checks():
         x = jax.tree.unflatten(jax.tree.structure(vector()), [stand_in])
         assert x.data is stand_in
         assert repr(x).startswith("ComponentVector")
+    shapes = [jax.eval_shape(vector) for _ in range(2)]
+    assert (shapes[0] == shapes[1], shapes[0] != shapes[1], shapes[0] == 1) == (True, False, False)
     with pytest.raises(ValueError, match="5 values"):
         _ = x.k
 

@@ -44,10 +44,28 @@ Slice = slice  # `Axis.slice` hides the built-in inside the class
 class Axis:
     """The layout of a vector: its names, their order and their shapes.
 
-    A tuple is a shape, an integer a length, a mapping or an `Axis` a group, and a list a list.
-    Values lie in insertion order and C order, with no padding.
+    Values lie in the order given, each array in C order, with no gaps. An axis holds no data and
+    never changes. Two are equal when their names, order and shapes are.
 
-    >>> ax = Axis(t=(), layer={"W": (2, 3), "b": 2})
+    ``ax[path]`` gives a group's own axis or a leaf's shape, and ``ax[[paths]]`` the axis of those
+    paths. ``path in ax`` tells whether a path exists, and iteration gives the top-level names.
+
+    Parameters
+    ----------
+    spec : mapping or Axis, optional
+        For each name: a shape as a tuple, a length, a mapping or an `Axis` for a group, or a list
+        of those. ``[2, 3]`` is refused, as a likely slip for ``(2, 3)``.
+    **named
+        More names.
+
+    Attributes
+    ----------
+    size : int
+        The number of values.
+
+    Examples
+    --------
+    >>> ax = cv.Axis(t=(), layer={"W": (2, 3), "b": 2})
     >>> ax.size, ax.slice("layer.b")
     (9, slice(7, 9, None))
     """
@@ -107,15 +125,33 @@ class Axis:
         return group(axis._names, axis._nodes, _declared)
 
     def keys(self) -> KeysView[str]:
-        """Return the top-level names."""
+        """Return the top-level names.
+
+        Examples
+        --------
+        >>> list(cv.Axis(k=(), g={"v": 2}).keys())
+        ['k', 'g']
+        """
         return self._entries.keys()
 
     def shapes(self) -> dict[str, Shape]:
-        """Return the shape of every leaf, by path."""
+        """Return the shape of every leaf, by path.
+
+        Examples
+        --------
+        >>> cv.Axis(k=(), g={"v": 2}).shapes()
+        {'k': (), 'g.v': (2,)}
+        """
         return {path: shape for path, _, shape in leaves(self)}
 
     def labels(self) -> list[str]:
-        """Return one label per value, such as ``"layer.W[0,1]"``."""
+        """Return one label for each value.
+
+        Examples
+        --------
+        >>> cv.Axis(k=(), W=(1, 2)).labels()
+        ['k', 'W[0,0]', 'W[0,1]']
+        """
         if self.size > MAX_LABELS:
             raise ValueError(
                 f"labels: the axis has {self.size:,} values, and the limit is {MAX_LABELS:,}; "
@@ -132,14 +168,36 @@ class Axis:
         return labels
 
     def slice(self, path: str | int) -> Slice:
-        """Return the slice of the buffer that holds `path`."""
+        """Return the slice of the buffer that holds a path.
+
+        Parameters
+        ----------
+        path : str
+            A leaf or a group.
+
+        Examples
+        --------
+        >>> cv.Axis(k=(), v=2).slice("v")
+        slice(1, 3, None)
+        """
         region = locate(self, path, "slice")
         if region.columns:
             raise ValueError(f"slice: the column {path!r} is not contiguous; use indices()")
         return Slice(region.start, region.stop)
 
     def indices(self, path_or_label: str | int | list[str]) -> NDArray[np.intp]:
-        """Return the flat positions of a path, a column, a label, a pattern, or a list of those."""
+        """Return positions in the buffer.
+
+        Parameters
+        ----------
+        path_or_label : str or list of str
+            A path, a column, a label or a pattern, or a list of those.
+
+        Examples
+        --------
+        >>> cv.Axis(k=(), v=2).indices(["v[1]", "k"])
+        array([2, 0])
+        """
         if isinstance(path_or_label, list):
             return selection(self, path_or_label, "indices")[1]
         return positions(self, path_or_label, "indices")
@@ -147,8 +205,18 @@ class Axis:
     def record_dtype(self, dtype: Any) -> np.dtype[np.void]:
         """Return the NumPy structured dtype with this layout, for compiled kernels.
 
-        A list whose items share one layout becomes a subarray. Any other list has the
-        fields ``"0"``, ``"1"`` and so on.
+        A list of groups that share one layout becomes a subarray. Any other list has the fields
+        ``"0"``, ``"1"`` and so on.
+
+        Parameters
+        ----------
+        dtype : dtype
+            That of the buffer.
+
+        Examples
+        --------
+        >>> np.arange(3.0).view(cv.Axis(k=(), v=2).record_dtype(float))["v"]
+        array([[1., 2.]])
         """
         return record_dtype(self, np.dtype(dtype_name(dtype, "record_dtype")))
 

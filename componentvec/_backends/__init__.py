@@ -66,11 +66,20 @@ def backend_of(value: object) -> Backend | None:
 
 @public
 def is_available(backend: str, device: Any = None) -> bool:
-    """Tell whether a back end, and optionally one of its devices, can be used here.
+    """Tell whether a back end can be used here.
 
     The answer is False, and never an exception, where there is no library, driver or GPU.
 
-    >>> is_available("numpy"), is_available("numpy", "cuda")
+    Parameters
+    ----------
+    backend : {"numpy", "torch", "cupy", "jax"}
+        The library.
+    device : str, optional
+        One of its devices, such as ``"cuda"``.
+
+    Examples
+    --------
+    >>> cv.is_available("numpy"), cv.is_available("numpy", "cuda")
     (True, False)
     """
     try:

@@ -127,6 +127,14 @@ class CuPy(Backend):
             return None
         return [v.reshape(v.size) for v in values] if values[0].flags.c_contiguous else None
 
+    def write(self, data: Array, target: Array, index: Any, value: Any) -> None:
+        is_mask = isinstance(index, cupy.ndarray) and index.dtype == bool
+        if is_mask and index.shape == target.shape and not getattr(value, "shape", ()):
+            # Assignment would wait for the device to count the mask.
+            self.call(data, cupy.copyto, target, value, "unsafe", index)
+        else:
+            super().write(data, target, index, value)
+
     def overlaps(self, first: Array, second: Array) -> bool:
         # `cupy.may_share_memory` misses an alias that was made through DLPack.
         (a, b), (c, d) = _extent(first), _extent(second)

@@ -22,10 +22,16 @@ from .._views.export import leaf_views
 def to_frame(x: Any) -> Any:
     """Return a copy of the values as a `pandas.DataFrame`.
 
-    A vector has a column for each label and a row for each member of its batch. A solution is
-    indexed by time, and a matrix has labels on both sides.
+    Parameters
+    ----------
+    x : vector, solution, matrix, fit or profile
+        A vector has a column for each label, and a row for each member of its batch. A solution is
+        indexed by time. A matrix has labels on both sides. A fit or a profile has a row for each
+        label.
 
-    >>> to_frame(ComponentVector(k=1, v=[2, 3]))
+    Examples
+    --------
+    >>> cv.to_frame(cv.ComponentVector(k=1, v=[2, 3]))
          k  v[0]  v[1]
     0  1.0   2.0   3.0
     """
@@ -63,7 +69,19 @@ def trajectory(x: Any, op: str) -> tuple[Array | None, Container]:
 
 @public
 def to_xarray(x: Any) -> Any:
-    """Return a copy of the values as an `xarray.Dataset`, with a variable for each leaf."""
+    """Return a copy of the values as an `xarray.Dataset`, with a variable for each leaf.
+
+    Parameters
+    ----------
+    x : ComponentVector or solution
+        A solution has a time coordinate. ``pack(dataset, axis)`` goes back.
+
+    Examples
+    --------
+    >>> import xarray
+    >>> cv.to_xarray(cv.zeros(cv.Axis(v=2), batch=5)).v.shape
+    (5, 2)
+    """
     xarray = require("xarray", "xarray")
     times, vector = trajectory(x, "to_xarray")
     host = wrap(np.array(on_host(vector._data, vector._backend)), vector._axis, NUMPY)

@@ -27,10 +27,30 @@ _named_lines: WeakSet[Any] = WeakSet()
 
 @public
 def plot(x: Any, paths: str | Iterable[str] | None = None, *, ax: Any = None) -> Any:
-    """Draw a solution's components against time, or a matrix as a heat map.
+    """Draw a solution, a batch, a matrix or a profile with Matplotlib.
 
-    `paths` chooses components, columns or labels of a solution. A batch of vectors is drawn
-    against its index. The Matplotlib axes `ax`, or new ones, are returned.
+    Parameters
+    ----------
+    x : solution, ComponentVector, ComponentMatrix or profile
+        A solution is drawn against time, and a batch against its index. A matrix is a heat map.
+        A profile has a panel for each value.
+    paths : str or list of str, optional
+        The paths, columns, labels or patterns to draw.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. A profile needs as many axes as it has panels.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        For a profile of several values, an array of them.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> sol = cv.solve_ivp(lambda t, u: -u, (0, 1), {"a": 1, "b": 2})
+    >>> cv.plot(sol, "a").get_xlabel()
+    't'
+    >>> plt.close()
     """
     pyplot = require("matplotlib.pyplot", "plot")
     if hasattr(type(x), "_table"):

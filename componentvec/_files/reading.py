@@ -31,10 +31,22 @@ def load(
     device: Any = None,
     dtype: Any = None,
 ) -> ComponentVector:
-    """Read a vector from an ``.npz`` or ``.safetensors`` file, whichever tool wrote it.
+    """Read a vector from a file, whichever tool wrote it. Nothing is ever unpickled.
 
-    With `axis`, just those paths are read, in that order. The result is NumPy unless `backend` or
-    `device` says otherwise. Nothing is ever unpickled.
+    Parameters
+    ----------
+    path : str or path
+        An ``.npz`` or ``.safetensors`` file.
+    axis : Axis, optional
+        Read just these paths, in this order.
+    backend, device, dtype : optional
+        Where the result goes, as in `pack`. The default is NumPy.
+
+    Examples
+    --------
+    >>> np.savez("x.npz", k=1.0, v=[2.0, 3.0])
+    >>> cv.load("x.npz").v
+    array([2., 3.])
     """
     path = Path(path)
     chosen, op = format_of(path, "load"), f"load: {str(path)!r}"

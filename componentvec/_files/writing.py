@@ -23,9 +23,22 @@ from .header import Header, encode
 
 @public
 def save(path: str | os.PathLike[str], x: ComponentVector) -> None:
-    """Write a vector to an ``.npz`` or ``.safetensors`` file, each leaf under its path.
+    """Write a vector to a file, each leaf under its path.
 
     The file is replaced in one step, so a failure or a kill leaves the old one whole.
+
+    Parameters
+    ----------
+    path : str or path
+        It must end in ``.npz`` or ``.safetensors``.
+    x : ComponentVector
+        One vector or a batch, from any device.
+
+    Examples
+    --------
+    >>> cv.save("x.npz", cv.ComponentVector(g={"v": [1, 2]}))
+    >>> cv.load("x.npz").g.v
+    array([1., 2.])
     """
     check_vector(x, "save")
     path = Path(path)

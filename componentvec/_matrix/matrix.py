@@ -24,14 +24,34 @@ _OP = "ComponentMatrix"
 
 @public
 class ComponentMatrix(Arithmetic):
-    """A Jacobian, Hessian or covariance, with an axis on each dimension. Either may be None.
+    """A Jacobian, Hessian or covariance, with names on both dimensions.
 
-    It wraps `data`, of shape ``(..., rows.size, cols.size)``, and copies nothing.
+    ``J[row, column]`` takes a path, a position or a slice on each side, and gives a view:
 
-    >>> ax = Axis(k=(), v=2)
-    >>> J = ComponentMatrix(np.zeros((3, 3)), ax, ax)
+    - for two leaves, an array of shape ``row.shape + column.shape``;
+    - for a scalar leaf and a group, a `ComponentVector`;
+    - otherwise a `ComponentMatrix`, in which a leaf's side has no names.
+
+    ``:`` takes a whole side with its names. Lists of paths, as in ``J[["a"], ["b", "c"]]``, make a
+    copy. A block is assigned in the shape that it is read in, or as a plain 2-D array.
+
+    Arithmetic, ``@``, `numpy.outer`, `numpy.linalg.solve` and `numpy.linalg.inv` keep the names on
+    every back end, as do PyTorch's functions of those names. Elementwise arithmetic between a
+    matrix and a vector is refused, since it could mean rows or columns.
+
+    Parameters
+    ----------
+    data : array of shape (..., rows.size, cols.size)
+        It is wrapped, and not copied.
+    rows, cols : Axis or None
+        The names of each dimension.
+
+    Examples
+    --------
+    >>> ax = cv.Axis(k=(), v=2)
+    >>> J = cv.ComponentMatrix(np.zeros((3, 3)), ax, ax)
     >>> J["v", "k"] = [1, 2]
-    >>> (J @ ComponentVector(k=10, v=[0, 0])).v
+    >>> (J @ cv.ComponentVector(k=10, v=[0, 0])).v
     array([10., 20.])
     """
 
@@ -70,26 +90,32 @@ class ComponentMatrix(Arithmetic):
 
     @property
     def rows(self) -> Axis | None:
+        """The axis of the rows, or None."""
         return self._rows
 
     @property
     def cols(self) -> Axis | None:
+        """The axis of the columns, or None."""
         return self._cols
 
     @property
     def shape(self) -> Shape:
+        """The shape of the buffer."""
         return tuple(self._data.shape)
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions of the buffer: 2, unless this is a batch."""
         return len(self._data.shape)
 
     @property
     def dtype(self) -> Any:
+        """The dtype of the buffer."""
         return self._data.dtype
 
     @property
     def device(self) -> Any:
+        """The device of the buffer."""
         return self._data.device
 
     @property
@@ -98,18 +124,44 @@ class ComponentMatrix(Arithmetic):
         return self._like(self._data.swapaxes(-1, -2), (self._cols, self._rows))
 
     def diagonal(self) -> Any:
-        """Return the diagonal under the names that rows and columns share."""
+        """Return the diagonal under the names that rows and columns share.
+
+        Examples
+        --------
+        >>> J = cv.ComponentMatrix(np.eye(2), cv.Axis(v=2), cv.Axis(v=2))
+        >>> J.diagonal().v
+        array([1., 1.])
+        """
         axis = shared(self._rows, self._cols, "diagonal")
         if self.shape[-1] != self.shape[-2]:
             raise ValueError(f"diagonal: the matrix must be square, got shape {self.shape}")
         return with_axis(self._data.diagonal(0, -2, -1), axis, self._backend)
 
     def copy(self) -> Self:
-        """Return a matrix with the same axes and a buffer of its own."""
+        """Return a matrix with the same axes and a buffer of its own.
+
+        Examples
+        --------
+        >>> J = cv.ComponentMatrix(np.eye(2), cv.Axis(v=2), cv.Axis(v=2))
+        >>> J.copy().data is J.data
+        False
+        """
         return self._like(self._backend.copy(self._data), self._axes)
 
     def to(self, device: Any = None, *, backend: str | None = None, dtype: Any = None) -> Self:
-        """Return the matrix on another device or back end, or in another dtype."""
+        """Return the matrix in another place or dtype.
+
+        Parameters
+        ----------
+        device, backend, dtype : optional
+            As in `ComponentVector.to`.
+
+        Examples
+        --------
+        >>> J = cv.ComponentMatrix(np.eye(2), cv.Axis(v=2), cv.Axis(v=2))
+        >>> J.to(dtype="float32").dtype
+        dtype('float32')
+        """
         data, target = convert(self._data, self._backend, "to", backend, device, dtype)
         return self._rebuild(data, self._axes, target)
 

@@ -12,11 +12,13 @@ from .._axis.layout import Axis
 from .._backends import Array, Backend, backend_of
 from .._dtypes import KINDS, number_kind
 from .._packing.places import place_of
+from .._public import public
 from .._views.container import Container
 
 Axes = tuple[Axis | None, ...]
 
 
+@public
 class Operand:
     """A container whose last dimensions have names: a vector has one, a matrix two."""
 

@@ -8,9 +8,10 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from .._backends import NUMPY, get_backend
+from .._backends import NUMPY, backend_of, get_backend
 from .._dtypes import number_kind
 from .._packing.places import place_of
+from .._public import public
 from .._views.assignment import check_writable, prepare
 from .dispatch import Call, Operand, check_operand, dispatch, is_operand, ufunc_role
 
@@ -80,6 +81,17 @@ def _binary(name: str, function: Any) -> Callable[[_T, Any], _T]:
     return method
 
 
+def _equality(name: str, function: Any) -> Callable[[_T, Any], _T]:
+    def method(self: Any, other: Any) -> Any:
+        if backend_of(self._buffer) is not None:
+            return _operate(self, name, function, other)
+        # JAX has put a shape or a flag there, and compares such trees as it would two dicts.
+        is_alike = type(other) is type(self) and other._axes == self._axes
+        return function(self._buffer, other._buffer) if is_alike else function is operator.ne
+
+    return method
+
+
 def _reflected(name: str, function: Any) -> Callable[[_T, Any], _T]:
     def method(self: Any, other: Any) -> Any:
         return _operate(self, name, function, other, reflected=True)
@@ -115,7 +127,10 @@ def _unary(function: Any) -> Callable[[_T], _T]:
     return method
 
 
+@public
 class Arithmetic(Operand):
+    """Operators that act on the buffer, and keep the names."""
+
     __slots__ = ()
 
     __add__ = _binary("add (+)", operator.add)
@@ -157,8 +172,8 @@ class Arithmetic(Operand):
     __ilshift__ = _in_place("left_shift (<<=)", operator.ilshift)
     __irshift__ = _in_place("right_shift (>>=)", operator.irshift)
 
-    __eq__ = _binary("equal (==)", operator.eq)  # type: ignore[assignment]
-    __ne__ = _binary("not_equal (!=)", operator.ne)  # type: ignore[assignment]
+    __eq__ = _equality("equal (==)", operator.eq)  # type: ignore[assignment]
+    __ne__ = _equality("not_equal (!=)", operator.ne)  # type: ignore[assignment]
     __lt__ = _binary("less (<)", operator.lt)
     __le__ = _binary("less_equal (<=)", operator.le)
     __gt__ = _binary("greater (>)", operator.gt)
@@ -244,3 +259,12 @@ class Arithmetic(Operand):
         torch = get_backend("torch")
         name, role = torch.name_of(function), torch.role(function)
         return dispatch(role, Call(name, function, args, kwargs or {}, "torch"))
+
+
+for _name, _method in vars(Arithmetic).items():
+    if getattr(_method, "__name__", None) == "method":  # for `help` and tracebacks
+        _method.__name__, _method.__qualname__, _method.__annotations__ = (
+            _name,
+            f"Arithmetic.{_name}",
+            {},
+        )

@@ -87,6 +87,7 @@ def choose_place(
         first = next((p for p in candidates if p.device is not None), candidates[0])
         for other in candidates:
             if not same(first, other):
+                first, other = sorted((first, other), key=places.__getitem__)
                 raise TypeError(
                     f"{op}: {describe(path(places[first]))} is {first.where()} but "
                     f"{describe(path(places[other]))} is {other.where()}; "

@@ -15,6 +15,7 @@ from .._axis.regions import Shape
 from .._backends import Array, backend_of
 from .._backends.base import on_host
 from .._dtypes import NUMBERS, number_kind
+from .._public import public
 from .labelled import is_dataset, is_labelled, variables
 
 
@@ -25,6 +26,7 @@ class Literal:
         self.shape, self.items = shape, items
 
 
+@public
 class Packed:
     """A tree that already lies in one buffer. The containers derive from this."""
 

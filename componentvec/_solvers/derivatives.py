@@ -52,7 +52,7 @@ def jacobian(f: Callable[..., Any], x: ComponentVector, /, *args: Any) -> Any:
     Examples
     --------
     >>> J = cv.jacobian(lambda p: {"area": p.w * p.h}, cv.ComponentVector(w=2, h=3))
-    >>> print(round(J["area", "w"], 6))
+    >>> print(J["area", "w"].round(6))
     3.0
     """
     function = _Function(f, x, args, "jacobian")
@@ -96,7 +96,7 @@ def hessian(f: Callable[..., Any], x: ComponentVector, /, *args: Any) -> Compone
     Examples
     --------
     >>> H = cv.hessian(lambda p: p.w**2 * p.h, cv.ComponentVector(w=2, h=3))
-    >>> print(round(H["w", "h"], 5))
+    >>> print(H["w", "h"].round(5))
     4.0
     """
     function = _Function(f, x, args, "hessian")

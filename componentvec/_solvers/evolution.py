@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
@@ -32,7 +32,7 @@ def differential_evolution(
     bounds: Any,
     args: Any = (),
     *,
-    x0: _V,
+    x0: _V | Mapping[str, Any],
     fixed: Any = None,
     log: Any = None,
     scale: Any = None,
@@ -41,12 +41,29 @@ def differential_evolution(
 ) -> Result[_V]:
     """Search for a global minimum with `scipy.optimize.differential_evolution`.
 
-    `x0` gives the axis, and joins the first population. `bounds`, `fixed` and `log` are as in
-    `minimize`, and every free value needs finite bounds. With ``vectorized=True``, `func` and the
-    constraints always get a batch.
+    Parameters
+    ----------
+    func : callable
+        ``func(p, *args)``, which returns one number. If vectorized, it always gets a batch.
+    bounds : mapping, pair of vectors, or SciPy's forms
+        Every free value needs finite ones.
+    args : tuple
+        More arguments for `func`.
+    x0 : ComponentVector or mapping
+        Gives the names, and joins the first population.
+    fixed, log, scale, progress : optional
+        As in `least_squares`.
+    **options
+        SciPy's options.
 
-    >>> start = ComponentVector(k=1)
-    >>> res = differential_evolution(lambda p: (p.k - 2) ** 2, {"k": (0, 5)}, x0=start)
+    Returns
+    -------
+    Result
+        The fields of SciPy's result, named, with ``space``.
+
+    Examples
+    --------
+    >>> res = cv.differential_evolution(lambda p: (p.k - 2) ** 2, {"k": (0, 5)}, x0={"k": 1})
     >>> print(res.x.k.round(4))
     2.0
     """

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -29,7 +29,7 @@ _OP = "least_squares"
 @public
 def least_squares(
     fun: Callable[..., Any],
-    x0: _V,
+    x0: _V | Mapping[str, Any],
     jac: Any = None,
     bounds: Any = None,
     method: str = "trf",
@@ -45,13 +45,53 @@ def least_squares(
     progress: bool = False,
     **options: Any,
 ) -> Fit[_V]:
-    """Minimize a sum of squared residuals with `scipy.optimize.least_squares`.
+    """Minimize a sum of squared residuals, and estimate the errors of the result.
 
-    `bounds`, `fixed` and `log` are as in `minimize`. The result adds `cov` and `stderr`, which are
-    computed as in `scipy.optimize.curve_fit`.
+    This runs `scipy.optimize.least_squares`, checks the answer, and runs it again in better units
+    if need be.
 
+    Parameters
+    ----------
+    fun : callable
+        ``fun(p, *args, **kwargs)``, which returns the residuals as an array, a mapping or a vector.
+    x0 : ComponentVector or mapping
+        The start.
+    jac : callable or str, optional
+        The Jacobian, or one of SciPy's schemes. The default is autodiff on PyTorch and JAX, and
+        otherwise finite differences.
+    bounds : mapping or pair, optional
+        A tuple ``(lower, upper)`` for each of some paths, or one such pair for the whole vector.
+    method : {"trf", "dogbox", "lm"}
+        As in SciPy.
+    args, kwargs : optional
+        More arguments for `fun` and `jac`.
+    fixed : str, list of str or boolean vector, optional
+        The values that keep their start.
+    log : str, list of str or boolean vector, optional
+        The values that are searched on a log scale. They must start positive.
+    scale : number, vector, mapping or "start", optional
+        The typical size of each value.
+    absolute_sigma : bool
+        Whether the residuals are in standard deviations already. If not, that is estimated.
+    nan_policy : {"raise", "omit"}
+        What to do about residuals that are NaN at the start.
+    cov : bool
+        Whether to compute the covariance.
+    progress : bool
+        Show a progress bar.
+    **options
+        SciPy's options, such as ``loss`` and ``max_nfev``.
+
+    Returns
+    -------
+    Fit
+        The fields of SciPy's result, named, with ``stderr``, ``cov``, ``corr`` and ``space``.
+        Printing it gives a table.
+
+    Examples
+    --------
     >>> t, y = np.arange(4.0), np.array([1.0, 3.1, 4.9, 7.0])
-    >>> fit = least_squares(lambda p: p.slope * t + p.start - y, ComponentVector(slope=1, start=0))
+    >>> fit = cv.least_squares(lambda p: p.slope * t + p.start - y, {"slope": 1, "start": 0})
     >>> print(f"{fit.x.slope:.2f} +- {fit.stderr.slope:.2f}")
     1.98 +- 0.04
     """

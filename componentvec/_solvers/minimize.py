@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -35,7 +35,7 @@ _NEEDS_HESSP = ("newton-cg", "trust-ncg", "trust-krylov")
 @public
 def minimize(
     fun: Callable[..., Any],
-    x0: _V,
+    x0: _V | Mapping[str, Any],
     args: Any = (),
     method: Any = None,
     jac: Any = None,
@@ -55,11 +55,32 @@ def minimize(
 ) -> Result[_V]:
     """Minimize a function of a vector with `scipy.optimize.minimize`.
 
-    `bounds` may map paths to ``(lower, upper)``. The paths in `fixed` keep their start, and those
-    in `log` are searched on a log scale. Callbacks and results are whole and in natural units.
-    On PyTorch and JAX, derivatives come from autodiff unless `jac` says otherwise.
+    Parameters
+    ----------
+    fun : callable
+        ``fun(p, *args)``, which returns one number.
+    x0 : ComponentVector or mapping
+        The start.
+    args, method, tol, options : optional
+        As in SciPy.
+    jac, hess, hessp, constraints, callback : optional
+        As in SciPy, but each gets the whole named vector. On PyTorch and JAX, derivatives that are
+        not given come from autodiff.
+    bounds : mapping, pair of vectors, or SciPy's forms, optional
+        A mapping has a tuple ``(lower, upper)`` for each of some paths.
+    fixed, log, scale, progress : optional
+        As in `least_squares`.
+    cov : bool
+        Take `fun` for a negative log-likelihood, and add ``cov``, ``corr`` and ``stderr``.
 
-    >>> res = minimize(lambda p: (p.a - 3) ** 2 + p.b**2, ComponentVector(a=0, b=1), fixed="b")
+    Returns
+    -------
+    Result
+        The fields of SciPy's result, named, with ``space``.
+
+    Examples
+    --------
+    >>> res = cv.minimize(lambda p: (p.a - 3) ** 2 + p.b**2, {"a": 0, "b": 1}, fixed="b")
     >>> res.x.data.round(5)
     array([3., 1.])
     """

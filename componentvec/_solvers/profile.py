@@ -110,7 +110,7 @@ def profile(
     ...     return np.exp(-t / p.tau) - y
     >>> found = cv.profile(residual, cv.least_squares(residual, {"tau": 1.0}))
     >>> print(f"{found.lower.tau:.2f} to {found.upper.tau:.2f}")
-    1.88 to 2.12
+    1.86 to 2.14
     """
     recipe = vars(fit).get("_recipe") if isinstance(fit, Result) else None
     if recipe is None or fit["stderr"] is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,7 +30,7 @@ _OP = "root"
 @public
 def root(
     fun: Callable[..., Any],
-    x0: _V,
+    x0: _V | Mapping[str, Any],
     args: Any = (),
     method: str = "hybr",
     jac: Any = None,
@@ -45,10 +45,27 @@ def root(
 ) -> Result[_V]:
     """Find a zero of a function of a vector with `scipy.optimize.root`.
 
-    `fixed` and `log` are as in `minimize`. The equations of fixed values are dropped, and are NaN
-    in the result's `fun`.
+    Parameters
+    ----------
+    fun : callable
+        ``fun(p, *args)``, which returns an equation for each value.
+    x0 : ComponentVector or mapping
+        The start.
+    args, method, tol, options : optional
+        As in SciPy.
+    jac, callback : optional
+        As in SciPy, but each gets the whole named vector.
+    fixed, log, scale, progress : optional
+        As in `least_squares`. The equations of fixed values are dropped, and are NaN in the result.
 
-    >>> res = root(lambda p: {"a": p.a**2 - p.b, "b": p.b - 4}, ComponentVector(a=1, b=1))
+    Returns
+    -------
+    Result
+        The fields of SciPy's result, named, with ``space``.
+
+    Examples
+    --------
+    >>> res = cv.root(lambda p: {"a": p.a**2 - p.b, "b": p.b - 4}, {"a": 1, "b": 1})
     >>> res.x.data.round(6)
     array([2., 4.])
     """

@@ -73,7 +73,14 @@ class Space(Generic[_V]):
         return self._search.lower.copy(), self._search.upper.copy()
 
     def labels(self) -> list[str]:
-        """Return the label of each free value."""
+        """Return the label of each free value.
+
+        Examples
+        --------
+        >>> space = cv.Space({"k": 1.0}, log="k", bounds={"k": (0.1, 10)})
+        >>> space.labels()
+        ['k']
+        """
         labels = self._search.axis.labels()
         return [labels[i] for i in self._search.free]
 
@@ -84,6 +91,12 @@ class Space(Generic[_V]):
         ----------
         x : ComponentVector or mapping
             Matched by name. The result is on its back end.
+
+        Examples
+        --------
+        >>> space = cv.Space({"k": 1.0}, log="k", bounds={"k": (0.1, 10)})
+        >>> space.encode({"k": 1})
+        array([0.])
         """
         search, op = self._search, f"{_OP}.encode"
         data, backend = pack_new(match(x, search.axis, op), op)
@@ -110,6 +123,12 @@ class Space(Generic[_V]):
         ----------
         z : array of shape (..., size)
             One point or a batch. The result is on its back end.
+
+        Examples
+        --------
+        >>> space = cv.Space({"k": 1.0}, log="k", bounds={"k": (0.1, 10)})
+        >>> space.decode([[0.0], [1.0]]).k.round(3)
+        array([1.   , 2.718])
         """
         search = self._search
         z, backend = self._points(z, "decode")
@@ -137,6 +156,12 @@ class Space(Generic[_V]):
         ----------
         z : array of shape (..., size)
             One point or a batch.
+
+        Examples
+        --------
+        >>> space = cv.Space({"k": 1.0}, log="k", bounds={"k": (0.1, 10)})
+        >>> print(space.log_det([2.0]))
+        2.0
         """
         z, backend = self._points(z, "log_det")
         logged, constant = np.flatnonzero(self._search.logged), np.log(self._search.units).sum()
@@ -153,6 +178,12 @@ class Space(Generic[_V]):
             The number of vectors.
         rng : int or numpy.random.Generator, optional
             The seed.
+
+        Examples
+        --------
+        >>> space = cv.Space({"k": 1.0}, log="k", bounds={"k": (0.1, 10)})
+        >>> space.sample(5, rng=0).k.shape
+        (5,)
         """
         search, op = self._search, f"{_OP}.sample"
         if not is_integer(n) or n < 0:

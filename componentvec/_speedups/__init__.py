@@ -19,6 +19,7 @@ if os.environ.get("COMPONENTVEC_NO_EXTENSIONS", "0") in ("", "0"):
         _native = import_module("._native", __name__)
 
 accelerated = _native is not None
+"""Whether the compiled accelerator is on. ``COMPONENTVEC_NO_EXTENSIONS=1`` turns it off."""
 
 
 def attempt(operation: str, *args: Any) -> Any:

@@ -26,7 +26,18 @@ _V = TypeVar("_V", bound=ComponentVector)
 
 @public
 def getdata(x: Any) -> Array:
-    """Return the buffer of a vector, list or matrix, whatever its components are called."""
+    """Return the buffer, even where a component is called ``data``.
+
+    Parameters
+    ----------
+    x : ComponentVector, ComponentList or ComponentMatrix
+        Nothing is copied.
+
+    Examples
+    --------
+    >>> cv.getdata(cv.ComponentVector(data=1, k=2))
+    array([1., 2.])
+    """
     if not isinstance(x, Container | Operand):
         raise TypeError(f"getdata: expected a vector, a list or a matrix, got {type(x).__name__}")
     return x._data
@@ -34,7 +45,18 @@ def getdata(x: Any) -> Array:
 
 @public
 def getaxis(x: Any) -> Axis:
-    """Return the axis of a vector or list, whatever its components are called."""
+    """Return the axis, even where a component is called ``axis``.
+
+    Parameters
+    ----------
+    x : ComponentVector or ComponentList
+        Its components may have any names.
+
+    Examples
+    --------
+    >>> cv.getaxis(cv.ComponentVector(axis=1))
+    Axis({'axis': ()})
+    """
     if not isinstance(x, Container):
         raise TypeError(f"getaxis: expected a vector or a list, got {type(x).__name__}")
     return x._axis
@@ -80,13 +102,27 @@ def pack(
     dtype: Any = None,
     out: Any = None,
 ) -> Any:
-    """Copy a tree into a vector: the constructor, with options.
+    """Copy a tree into a vector. This is the constructor, with options.
 
-    With `axis` or `out`, parts are matched by name in any order, and must have their exact
-    shapes; they may add leading batch dimensions. `backend` and `device` move the leaves, and
-    `dtype` casts them.
+    Parameters
+    ----------
+    tree : mapping, namedtuple, dataclass or vector
+        The parts, nested to any depth.
+    axis : Axis, optional
+        The layout of the result. Parts are then matched by name, in any order, and must have their
+        exact shapes. They may add batch dimensions in front.
+    backend : {"numpy", "torch", "cupy", "jax"}, optional
+        The library of the result. By default, the leaves decide the place and dtype.
+    device : str, optional
+        Its device, such as ``"cuda"``.
+    dtype : str or dtype, optional
+        Its dtype.
+    out : ComponentVector, optional
+        A vector to write into, whose axis is used.
 
-    >>> pack({"b": 3, "a": [1, 2]}, Axis(a=2, b=()), dtype="float32").data
+    Examples
+    --------
+    >>> cv.pack({"b": 3, "a": [1, 2]}, cv.Axis(a=2, b=()), dtype="float32").data
     array([1., 2., 3.], dtype=float32)
     """
     if axis is not None:
@@ -116,9 +152,20 @@ def pack(
 
 @public
 def replace(x: _V, changes: Any = None, /, **named: Any) -> _V:
-    """Return a copy of `x` with some paths changed. It is differentiable, and works on JAX.
+    """Return a copy of a vector with some values changed. It is differentiable, and works on JAX.
 
-    >>> replace(ComponentVector(a=1, b={"c": 2, "d": 3}), {"b.c": 5}, a=0).data
+    Parameters
+    ----------
+    x : ComponentVector
+        It is left as it was.
+    changes : mapping, optional
+        As in `ComponentVector.update`.
+    **named
+        More changes.
+
+    Examples
+    --------
+    >>> cv.replace(cv.ComponentVector(a=1, b={"c": 2, "d": 3}), {"b.c": 5}, a=0).data
     array([0., 5., 3.])
     """
     check_vector(x, "replace")
@@ -137,7 +184,22 @@ def zeros(
     device: Any = None,
     dtype: Any = None,
 ) -> ComponentVector:
-    """Return a vector of zeros, or a batch of them, to be filled through its views."""
+    """Return a vector of zeros.
+
+    Parameters
+    ----------
+    axis : Axis
+        Its layout.
+    batch : int or tuple of int
+        Leading dimensions, for many vectors in one buffer.
+    backend, device, dtype : optional
+        Where the result goes, as in `pack`.
+
+    Examples
+    --------
+    >>> cv.zeros(cv.Axis(k=(), v=2), batch=4).v.shape
+    (4, 2)
+    """
     check_axis(axis, "zeros")
     lengths = tuple(batch) if isinstance(batch, tuple | list) else (batch,)
     if not all(is_integer(length) and length >= 0 for length in lengths):
@@ -150,7 +212,18 @@ def zeros(
 
 @public
 def zeros_like(x: _V) -> _V:
-    """Return zeros with the axis, batch dimensions, place and dtype of `x`."""
+    """Return zeros with the layout, place and dtype of another vector or matrix.
+
+    Parameters
+    ----------
+    x : ComponentVector or ComponentMatrix
+        It may be a batch.
+
+    Examples
+    --------
+    >>> cv.zeros_like(cv.ComponentVector(k=1, v=[2, 3])).data
+    array([0., 0., 0.])
+    """
     if not isinstance(x, Operand):
         raise TypeError(f"zeros_like: expected a vector or a matrix, got {type(x).__name__}")
     return x._like(x._backend.zeros_like(x._data), x._axes)
@@ -166,10 +239,23 @@ def full(
     device: Any = None,
     dtype: Any = None,
 ) -> ComponentVector:
-    """Return a vector of one value, except at some paths. The most specific path wins.
+    """Return a vector of one value, except at some paths.
 
-    >>> ax = Axis(t=(), layer={"W": 2, "b": ()})
-    >>> full(ax, 1, {"layer.b": 3, "layer": 2}).data
+    Parameters
+    ----------
+    axis : Axis
+        Its layout.
+    value : number
+        The value everywhere else.
+    overrides : mapping, optional
+        Values by path, column, label or pattern. The most specific one wins.
+    backend, device, dtype : optional
+        Where the result goes, as in `pack`.
+
+    Examples
+    --------
+    >>> ax = cv.Axis(t=(), layer={"W": 2, "b": ()})
+    >>> cv.full(ax, 1, {"layer.b": 3, "layer": 2}).data
     array([1., 2., 2., 3.])
     """
     check_axis(axis, "full")
@@ -197,7 +283,23 @@ def from_frame(
     device: Any = None,
     dtype: Any = None,
 ) -> ComponentVector:
-    """Read a pandas Series as one vector, or a DataFrame as a batch."""
+    """Read a pandas Series as one vector, or a DataFrame as a batch.
+
+    Parameters
+    ----------
+    table : pandas.Series or pandas.DataFrame
+        The Series' index, or the DataFrame's columns, hold labels such as ``"W[0,1]"``.
+    axis : Axis, optional
+        The layout of the result. Other labels are then ignored. By default the labels give it.
+    backend, device, dtype : optional
+        Where the result goes, as in `pack`.
+
+    Examples
+    --------
+    >>> import pandas
+    >>> cv.from_frame(pandas.Series({"k": 1, "v[0]": 2, "v[1]": 3})).v
+    array([2., 3.])
+    """
     op = "from_frame"
     if axis is not None:
         check_axis(axis, op)

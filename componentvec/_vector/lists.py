@@ -22,9 +22,13 @@ _Item = TypeVar("_Item")
 class ComponentList(Container, Generic[_Item]):
     """A list inside a vector. It is reached by name, and never made directly.
 
-    It has no attributes of its own: where all items have one layout, every name is a column.
+    It has ``len``, iteration, ``items[i]`` and ``items[path]``, and assignment to those. A slice
+    gives a Python list. Where all items have one layout, ``items.name`` is a view of that name in
+    all of them, which is called a column.
 
-    >>> x = ComponentVector(balls=[{"pos": [0, 1], "m": 2}, {"pos": [3, 4], "m": 5}])
+    Examples
+    --------
+    >>> x = cv.ComponentVector(balls=[{"pos": [0, 1], "m": 2}, {"pos": [3, 4], "m": 5}])
     >>> x.balls[1].pos, x.balls.m
     (array([3., 4.]), array([2., 5.]))
     """

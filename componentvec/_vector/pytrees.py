@@ -73,7 +73,7 @@ def to_pytree(x: ComponentVector, like: _T) -> _T:
     >>> import jax.numpy as jnp
     >>> like = {"W": jnp.ones(2), "name": "first"}
     >>> cv.to_pytree(3 * cv.from_pytree(like), like)
-    {'W': Array([3., 3.], dtype=float32), 'name': 'first'}
+    {'W': Array([3., 3.], dtype=...), 'name': 'first'}
     """
     op = "to_pytree"
     if not isinstance(x, Container):

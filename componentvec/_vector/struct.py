@@ -60,11 +60,14 @@ class Field:
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
 @public
 class Struct(ComponentVector):
-    """A `ComponentVector` with declared fields.
+    """The base class of vectors with declared fields, which type checkers understand.
 
-    Fields lie in declared order, may have defaults, and may be other structs or lists of them.
+    Fields lie in declared order, may have defaults, and may be other structs or lists of them. A
+    subclass is made and used as a `ComponentVector` is.
 
-    >>> class Lorenz(Struct):
+    Examples
+    --------
+    >>> class Lorenz(cv.Struct):
     ...     x: float
     ...     y: float = 2
     >>> u = Lorenz(x=1)

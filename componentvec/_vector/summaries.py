@@ -25,7 +25,22 @@ from .vector import ComponentVector
 def map_leaves(
     f: Callable[..., Any], x: ComponentVector, /, *others: ComponentVector
 ) -> ComponentVector:
-    """Apply a function to each leaf, and return the results as a vector."""
+    """Apply a function to each leaf, and return the results as a vector.
+
+    Parameters
+    ----------
+    f : callable
+        ``f(leaf, *other_leaves)``. Its result may have any shape.
+    x : ComponentVector
+        One vector, and no batch.
+    *others : ComponentVector
+        More vectors with the same names and shapes.
+
+    Examples
+    --------
+    >>> cv.map_leaves(np.linalg.norm, cv.ComponentVector(v=[3, 4], k=-2)).data
+    array([5., 2.])
+    """
     op = "map_leaves"
     for vector in (x, *others):
         check_vector(vector, op)
@@ -60,7 +75,23 @@ def map_leaves(
 
 @public
 def reduce_batch(f: Callable[..., Any], x: ComponentVector, /, *args: Any, **kwargs: Any) -> Any:
-    """Reduce a batch of vectors with a function such as `numpy.mean`, and keep the names."""
+    """Reduce a batch of vectors with a function such as `numpy.mean`, and keep the names.
+
+    Parameters
+    ----------
+    f : callable
+        ``f(rows, *args, axis=0, **kwargs)``, where all batch dimensions have become one.
+    x : ComponentVector
+        A batch.
+    *args, **kwargs
+        Passed on to `f`.
+
+    Examples
+    --------
+    >>> draws = cv.ComponentVector(np.arange(6.0).reshape(3, 2), cv.Axis(a=(), b=()))
+    >>> cv.reduce_batch(np.quantile, draws, [0, 0.5]).b
+    array([1., 3.])
+    """
     op = "reduce_batch"
     check_vector(x, op)
     data, axis = x._data, x._axis

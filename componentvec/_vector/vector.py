@@ -37,7 +37,14 @@ from .._views.pytrees import register
 from .._views.text import vector_html, vector_text
 
 _OP = "ComponentVector"
-_ABSENT: Any = object()
+
+
+class _Absent:
+    def __repr__(self) -> str:
+        return "..."
+
+
+_ABSENT: Any = _Absent()
 
 
 class _Unambiguous:
@@ -66,11 +73,22 @@ else:
 class ComponentVector(Container, Arithmetic):
     """Nested, named, shaped parts in one flat buffer.
 
-    ``ComponentVector(a=..., b={...})`` and ``ComponentVector(tree, new=...)`` copy their leaves
-    once. ``ComponentVector(data, axis)`` wraps an existing array, and copies nothing. Every
-    keyword is a component; `pack` takes options.
+    ``x.a.b`` and ``x["a.b"]`` are views, and assigning to them writes in place. ``x[["a", "c"]]``
+    copies those paths. Any other index goes to the buffer. Arithmetic keeps the names.
 
-    >>> x = ComponentVector(t=0.5, layer={"W": np.eye(2), "b": [1, 2]})
+    Parameters
+    ----------
+    tree : mapping, vector or array, optional
+        Parts to copy, by name. Or with `axis`, an array of shape ``(..., axis.size)``, which is
+        wrapped and not copied.
+    axis : Axis, optional
+        The layout of that array.
+    **components
+        More parts to copy. Every keyword is a part; `pack` is the form that takes options.
+
+    Examples
+    --------
+    >>> x = cv.ComponentVector(t=0.5, layer={"W": np.eye(2), "b": [1, 2]})
     >>> x.layer.b = 7
     >>> x.data
     array([0.5, 1. , 0. , 0. , 1. , 7. , 7. ])
@@ -112,7 +130,7 @@ class ComponentVector(Container, Arithmetic):
 
     @classmethod
     def _declare(cls, axis: Axis) -> Axis:
-        """Return `axis` with this class riding on it."""
+        """Return `axis`, marked so that its vectors are of this class."""
         if cls is ComponentVector or axis._cls is cls:
             return axis
         for name in axis._names:
@@ -139,10 +157,12 @@ class ComponentVector(Container, Arithmetic):
 
     @property
     def shape(self) -> Shape:
+        """The shape of the buffer."""
         return tuple(_own(self, "shape")._data.shape)
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions of the buffer: 1, unless this is a batch."""
         return len(_own(self, "ndim")._data.shape)
 
     @property
@@ -155,39 +175,95 @@ class ComponentVector(Container, Arithmetic):
 
     @property
     def dtype(self) -> Any:
+        """The dtype of the buffer."""
         return _own(self, "dtype")._data.dtype
 
     @property
     def device(self) -> Any:
+        """The device of the buffer."""
         return _own(self, "device")._data.device
 
     @_unambiguous
     def keys(self) -> KeysView[str]:
-        """Return the top-level names."""
+        """Return the top-level names, so that ``dict(x)`` and ``f(**x)`` work.
+
+        Examples
+        --------
+        >>> list(cv.ComponentVector(a=1, b=2).keys())
+        ['a', 'b']
+        """
         return self._axis.keys()
 
     @_unambiguous
     def copy(self) -> Self:
-        """Return a vector with the same axis and a contiguous buffer of its own."""
+        """Return a vector with the same axis and a contiguous buffer of its own.
+
+        Examples
+        --------
+        >>> x = cv.ComponentVector(a=1)
+        >>> x.copy().a = 5
+        >>> x.data
+        array([1.])
+        """
         return self._like(self._backend.copy(self._data), self._axes)
 
     @_unambiguous
     def update(self, tree: Any = None, /, **named: Any) -> None:
-        """Write just the paths given, in place. If one is refused, nothing is written."""
+        """Write just the paths given, in place. If one is refused, nothing is written.
+
+        Parameters
+        ----------
+        tree : mapping, optional
+            Values by path, column, label or pattern. The most specific one wins.
+        **named
+            More values.
+
+        Examples
+        --------
+        >>> x = cv.ComponentVector(a=1, g={"v": [2, 3]})
+        >>> x.update({"g.v[1]": 9}, a=0)
+        >>> x.data
+        array([0., 2., 9.])
+        """
         op, where = "update", everything(self._axis, self._path)
         changes = resolve(where, partial_tree(tree, named, self._axis, op), op, complete=False)
         apply(self._data, self._backend, changes, op, fresh=False)
 
     @_unambiguous
     def to_dict(self, flat: bool = False, builtin: bool = False) -> dict[str, Any]:
-        """Return the views in nested dicts and lists."""
+        """Return the parts as views, in nested dicts and lists.
+
+        Parameters
+        ----------
+        flat : bool
+            Give one entry for each leaf, keyed by its path, as in a ``state_dict``.
+        builtin : bool
+            Give Python numbers and lists in place of views, for JSON, YAML or TOML.
+
+        Examples
+        --------
+        >>> cv.ComponentVector(g={"v": [2, 3]}).to_dict(flat=True, builtin=True)
+        {'g.v': [2.0, 3.0]}
+        """
         return as_dict(self, flat=flat, builtin=builtin)
 
     @_unambiguous
     def to(self, device: Any = None, *, backend: str | None = None, dtype: Any = None) -> Self:
-        """Return the vector on another device or back end, or in another dtype.
+        """Return the vector in another place or dtype. Memory is shared where it can be.
 
-        Memory is shared where it can be. NumPy's ``"cuda"`` is CuPy, and CuPy's ``"cpu"`` is NumPy.
+        Parameters
+        ----------
+        device : str or int, optional
+            NumPy's ``"cuda"`` is CuPy, and CuPy's ``"cpu"`` is NumPy.
+        backend : {"numpy", "torch", "cupy", "jax"}, optional
+            The library of the result.
+        dtype : str or dtype, optional
+            Its dtype.
+
+        Examples
+        --------
+        >>> cv.ComponentVector(a=1).to(dtype="float32").data
+        array([1.], dtype=float32)
         """
         here = self._data
         data, target = convert(here, self._backend, "to", backend, device, dtype)

@@ -11,6 +11,7 @@ from .._backends import Array, Backend, backend_of
 from .._backends.base import Reader
 from .._dtypes import KINDS
 from .._packing.trees import Packed
+from .._public import public
 
 #: Names that the dot cannot give to a component. Plotting libraries probe for `values`.
 RESERVED = frozenset(
@@ -18,6 +19,7 @@ RESERVED = frozenset(
 )
 
 
+@public
 class Container(Packed):
     """What vectors and lists share.
 

@@ -163,8 +163,8 @@ def call(
     --------
     >>> model = nn.Sequential(nn.Linear(1, 1), nn.Linear(1, 1))
     >>> head = cv.full(cvt.from_module(model[1]).axis, 0, {"bias": 7}, backend="torch")
-    >>> cvt.call(model, {"1": head}, torch.ones(1))
-    tensor([7.])
+    >>> cvt.call(model, {"1": head}, torch.ones(1)).tolist()
+    [7.0]
     """
     op = "call"
     if not isinstance(theta, Mapping):

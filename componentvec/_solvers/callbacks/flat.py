@@ -19,12 +19,25 @@ from .rhs import RightHandSide
 
 @public
 def flat_function(f: Callable[..., Any], axis: Axis) -> Callable[..., Any]:
-    """Turn ``f(x, *args)`` of a vector into ``g(flat, *args)`` of an array of shape ``(..., n)``.
+    """Turn a function of a vector into a function of a flat array, for any optimizer.
 
-    A named result is flattened: in the order of `axis` if it has the same paths, and otherwise
-    in the order of the first call. So is each part of a tuple, such as ``(value, gradient)``.
+    Parameters
+    ----------
+    f : callable
+        ``f(x, *args)``. A named result is flattened: in the order of `axis` if it has the same
+        paths, and otherwise in the order of the first call. So is each part of a tuple, such as
+        ``(value, gradient)``.
+    axis : Axis
+        The layout of ``x``.
 
-    >>> g = flat_function(lambda x: {"b": x.a, "a": x.b}, Axis(a=(), b=()))
+    Returns
+    -------
+    callable
+        ``g(flat, *args)``, where ``flat`` has the shape ``(..., axis.size)``.
+
+    Examples
+    --------
+    >>> g = cv.flat_function(lambda x: {"b": x.a, "a": x.b}, cv.Axis(a=(), b=()))
     >>> g([1.0, 2.0])
     array([2., 1.])
     """
@@ -34,14 +47,28 @@ def flat_function(f: Callable[..., Any], axis: Axis) -> Callable[..., Any]:
 
 @public
 def flat_rhs(fun: Callable[..., Any], axis: Axis, inplace: bool = False) -> Callable[..., Any]:
-    """Turn a named right-hand side into ``g(t, flat, *args)``.
+    """Turn a named right-hand side into one of a flat array, for any ODE solver.
 
-    `fun` is ``fun(t, u, *args)`` and returns the derivative. With `inplace` it is
-    ``fun(t, u, du, *args)``: `du` starts at zero, and both are valid during the call only.
+    Parameters
+    ----------
+    fun : callable
+        ``fun(t, u, *args)``, which returns the derivative.
+    axis : Axis
+        The layout of ``u``.
+    inplace : bool
+        Whether `fun` is ``fun(t, u, du, *args)``. Then ``du`` starts at zero, and both vectors are
+        valid during the call only.
 
+    Returns
+    -------
+    callable
+        ``g(t, flat, *args)``, where ``flat`` has the shape ``(..., axis.size)``.
+
+    Examples
+    --------
     >>> def decay(t, u, du):
     ...     du.a = -u.a
-    >>> flat_rhs(decay, Axis(a=(), b=()), inplace=True)(0.0, [1.0, 2.0])
+    >>> cv.flat_rhs(decay, cv.Axis(a=(), b=()), inplace=True)(0.0, [1.0, 2.0])
     array([-1.,  0.])
     """
     return right_hand_side(fun, axis, inplace, "flat_rhs")
