@@ -129,7 +129,8 @@ def _scale() -> None:
     )
 
     def start(module: str) -> Callable[[], object]:
-        return lambda: subprocess.run([sys.executable, "-c", f"import {module}"], check=True)
+        # With -E it keeps its bytecode, as an installed package does, whatever the environment says.
+        return lambda: subprocess.run([sys.executable, "-E", "-c", f"import {module}"], check=True)
 
     compare(
         "start Python and import", start("componentvec"), "NumPy alone", start("numpy"), rounds=9

@@ -297,7 +297,7 @@ def from_frame(
     Examples
     --------
     >>> import pandas
-    >>> cv.from_frame(pandas.Series({"k": 1, "v[0]": 2, "v[1]": 3})).v
+    >>> cv.from_frame(pandas.Series({"k": 0.5, "v[0]": 2, "v[1]": 3})).v
     array([2., 3.])
     """
     op = "from_frame"
