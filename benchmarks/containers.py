@@ -129,7 +129,7 @@ def _scale() -> None:
     )
 
     def start(module: str) -> Callable[[], object]:
-        # With -E it keeps its bytecode, as an installed package does, whatever the environment says.
+        # With -E it keeps its bytecode, as an installed package does.
         return lambda: subprocess.run([sys.executable, "-E", "-c", f"import {module}"], check=True)
 
     compare(

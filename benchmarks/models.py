@@ -14,6 +14,7 @@ torch = optional("torch")
 def run() -> None:
     if not torch:
         return
+    _binding()  # first, while the heap holds no freed memory
     for device in ("cpu", "cuda"):
         if cv.is_available("torch", device):
             print(torch.cuda.get_device_name() if device == "cuda" else "CPU")
@@ -21,7 +22,6 @@ def run() -> None:
             _passes(device)
             _steps(device)
             _real_model(device)
-    _binding()
 
 
 def _network(layers: int, width: int = 64) -> Any:

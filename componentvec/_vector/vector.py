@@ -78,10 +78,10 @@ class ComponentVector(Container, Arithmetic):
 
     Parameters
     ----------
-    tree : mapping, vector or array, optional
+    tree : mapping or vector or array, default: no parts
         Parts to copy, by name. Or with `axis`, an array of shape ``(..., axis.size)``, which is
         wrapped and not copied.
-    axis : Axis, optional
+    axis : Axis, default: inferred
         The layout of that array.
     **components
         More parts to copy. Every keyword is a part; `pack` is the form that takes options.
