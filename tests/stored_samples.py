@@ -1,12 +1,10 @@
-"""What the pickles in data/c707419 were made from, and the functions and classes that they name.
+"""What the pickles in data/ were made from, and the functions and classes that they name.
 
-They were written by running this module in a checkout of commit c707419, from this folder:
-``python -c "import stored_samples; stored_samples.write('data/c707419')"``. Never write them again.
+`SAMPLES` were written by commit c707419 to data/c707419, and `ADDITIONS` by the release after it to
+data/additions. Never write them again.
 """
 
-import pickle
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -96,6 +94,22 @@ SAMPLES = {
 }
 
 
-def write(folder):
-    for name, make in SAMPLES.items():
-        Path(folder, f"{name}.pickle").write_bytes(pickle.dumps(make()))
+def profile():
+    fit = cv.least_squares(residual, START, bounds={"height": (0, 9)}, fixed="floor", log="rate")
+    return fit, cv.profile(residual, fit, "rate")
+
+
+def dosed():
+    start = cv.full(AXIS, 1)
+    return cv.solve_ivp(decay, (0, 2), start, dense_output=True, jumps={1: {"k": 5}}, engine="cyrk")
+
+
+def misaligned_model():
+    import torch
+
+    model = torch.nn.RNN(1, 1)
+    cv.torch.bind(model).data = 2
+    return model
+
+
+ADDITIONS = {"profile": profile, "solution-CyRK": dosed, "misaligned-torch": misaligned_model}

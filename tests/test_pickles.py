@@ -139,3 +139,23 @@ def test_a_deep_copy_keeps_a_module_and_its_vector_together():
         assert theta.data is twin.flat is not model.flat
         (theta.k + 2 * twin.part.v.sum()).backward()
         assert twin.flat.grad.tolist() == [1, 2, 2]
+
+
+def addition(name):
+    return pickle.loads((DATA.parent / f"additions/{name}.pickle").read_bytes())
+
+
+def test_a_stored_space_profile_and_solution_with_jumps():
+    (fit, found), (fresh, expected) = addition("profile"), samples.profile()
+    assert fit.space.labels() == ["height", "rate"]
+    np.testing.assert_allclose(fit.space.decode(fresh.space.encode(fresh.x)), fresh.x)
+    for profile in (found, cv.profile(samples.residual, fit, "rate")):
+        assert profile.upper.rate == pytest.approx(expected.upper.rate)
+    assert addition("solution-CyRK")([0.5, 1]).k == pytest.approx([1.5, 7])
+
+
+def test_a_stored_model_with_parameters_at_odd_offsets():
+    pytest.importorskip("torch")
+    model = addition("misaligned-torch")
+    assert [tensor.item() for tensor in model.state_dict().values()] == [2] * 4
+    assert cv.torch.bind(model).data.tolist() == [2] * 4

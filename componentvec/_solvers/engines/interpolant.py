@@ -17,10 +17,11 @@ from ..._public import public
 class Interpolant:
     """Gives the flat state at any time in the span, as SciPy's `OdeSolution` does.
 
-    Piece ``i`` holds from ``ts[i]`` on, so that a join belongs to the later piece.
+    Piece ``i`` holds from ``ts[i]`` on, so that a join belongs to the later piece. A piece is a
+    function, or the coefficients and breaks of a `BPoly`, whose own pickles vary with SciPy.
     """
 
-    def __init__(self, ts: list[float], pieces: list[Callable[[Array], Array]]) -> None:
+    def __init__(self, ts: list[float], pieces: list[Any]) -> None:
         self.ts, self.pieces = np.array(ts), pieces
         self.t_min, self.t_max = min(ts), max(ts)
 
@@ -33,17 +34,19 @@ class Interpolant:
                 f"from {self.ts[0]} to {self.ts[-1]}"
             )
         which = np.searchsorted(self.ts[1:-1], inside, side="right")
-        first = self.pieces[0](self.ts[:1])
+        first = self._piece(0, self.ts[:1])
         states = np.empty((len(first), len(times)), first.dtype)
         for i in np.unique(which):
-            states[:, which == i] = self.pieces[i](inside[which == i])
+            states[:, which == i] = self._piece(i, inside[which == i])
         return states.reshape(len(states), *np.shape(t))
+
+    def _piece(self, i: int, times: Array) -> Array:
+        piece = self.pieces[i]
+        return (piece if callable(piece) else BPoly(*piece, axis=1))(times)
 
 
 def constant(state: Array, start: float, stop: float) -> Interpolant:
-    return Interpolant(
-        [start, stop], [BPoly(state[:, None, None], [start, start + abs(start) + 1], axis=1)]
-    )
+    return Interpolant([start, stop], [(state[:, None, None], [start, start + abs(start) + 1])])
 
 
 def resampled(function: Callable[[Array], Array], ts: Array, degree: int) -> Interpolant:
@@ -52,4 +55,4 @@ def resampled(function: Callable[[Array], Array], ts: Array, degree: int) -> Int
     nodes = (1 - np.cos(np.pi * (powers[:, None] + 0.5) / (degree + 1))) / 2
     basis = [math.comb(degree, k) for k in powers] * nodes**powers * (1 - nodes) ** powers[::-1]
     samples = function((ts[:-1] + nodes * np.diff(ts)).ravel()).reshape(-1, degree + 1, len(ts) - 1)
-    return Interpolant([ts[0], ts[-1]], [BPoly(np.linalg.inv(basis) @ samples, ts, axis=1)])
+    return Interpolant([ts[0], ts[-1]], [(np.linalg.inv(basis) @ samples, ts)])
