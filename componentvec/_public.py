@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import FunctionType
 from typing import TypeVar
 
 _T = TypeVar("_T")
@@ -14,4 +15,8 @@ def public(value: _T) -> _T:
     """
     inside_torch = value.__module__.startswith("componentvec.torch.")
     value.__module__ = "componentvec.torch" if inside_torch else "componentvec"
+    for member in vars(value).values() if isinstance(value, type) else ():
+        method = getattr(member, "__func__", member)
+        if isinstance(method, FunctionType):
+            method.__module__ = value.__module__
     return value

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy
 import stored_samples as samples
 
 import componentvec as cv
@@ -24,6 +25,8 @@ def load(request):
             pytest.importorskip(library)
         if request.param == "today":
             stored = pickle.dumps(samples.SAMPLES[name]())
+        elif name == "minimum" and np.lib.NumpyVersion(scipy.__version__) >= "1.18.0":
+            pytest.skip("this SciPy cannot load the linear operators that earlier ones stored")
         else:
             stored = (DATA / f"{name}.pickle").read_bytes()
         again = pickle.dumps(pickle.loads(stored))
@@ -43,14 +46,18 @@ def test_a_dense_solution(load, name):
     np.testing.assert_allclose(sol([0.5]).g.v, np.exp(-0.5) * np.array([[1, 2]]), rtol=1e-4)
 
 
-def test_a_fit_and_a_minimum(load):
-    fit, minimum, fresh = load("fit"), load("minimum"), samples.SAMPLES["fit"]()
+def test_a_fit(load):
+    fit, fresh = load("fit"), samples.SAMPLES["fit"]()
     assert type(fit) is type(fresh)
-    for found in (fit, minimum):
-        np.testing.assert_allclose(found.x, fresh.x, rtol=1e-4)
-        assert "rate" in repr(found)
-    np.testing.assert_allclose(fit.stderr, fresh.stderr, rtol=1e-4)
+    assert "rate" in repr(fit)
+    np.testing.assert_allclose([fit.x, fit.stderr], [fresh.x, fresh.stderr], rtol=1e-4)
     assert fit.cov["rate", "rate"] == pytest.approx(fit.stderr.rate**2)
+
+
+def test_a_minimum(load):
+    minimum = load("minimum")
+    np.testing.assert_allclose(minimum.x, samples.SAMPLES["fit"]().x, rtol=1e-4)
+    assert "rate" in repr(minimum)
     assert minimum.hess_inv.todense().shape == (3, 3)
 
 

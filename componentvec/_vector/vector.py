@@ -51,10 +51,10 @@ class _Unambiguous:
     """A method that steps aside, with an error, when a component has its name."""
 
     def __init__(self, method: Any) -> None:
-        self.method, self.name = method, method.__name__
+        self.__func__, self.name = method, method.__name__
 
     def __get__(self, x: Container | None, cls: type) -> Any:
-        return self.method if x is None else self.method.__get__(_own(x, self.name), cls)
+        return self.__func__ if x is None else self.__func__.__get__(_own(x, self.name), cls)
 
 
 def _own(x: Container, name: str) -> Container:
