@@ -17,6 +17,7 @@ import componentvec as cv
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+many_solves = pytest.mark.skipif(not cv.accelerated, reason="too slow with no accelerator")
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 
@@ -62,6 +63,8 @@ def test_docstrings(module, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_manual(page, tmp_path, python):
+    if page.name == "guide-fitting.md" and not cv.accelerated:
+        pytest.skip("its profile is too slow with no accelerator")
     text = page.read_text(encoding="utf-8")
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists(), target
@@ -97,7 +100,7 @@ def test_lynx_and_hare_match_hand_indexed_scipy(python):
         ("reaction_diffusion", "scipy", "from 0.430 to 0.999"),
         ("doses", "scipy", "13 h: 3.1037"),
         ("derived", "scipy", "period       9.41 +- 0.10"),
-        ("posterior", "emcee", "hare.birth  0.4"),
+        pytest.param("posterior", "emcee", "hare.birth  0.4", marks=many_solves),
         ("cma_search", "cma", "frequency: 3"),
         ("network_lbfgs", "torch", "mean squared error"),
         ("universal_torch", "torchdiffeq", "friction 0.2 "),
@@ -148,6 +151,7 @@ def test_the_jax_example_trains_as_plain_code_does(python):
     """)
 
 
+@many_solves
 def test_executors_give_the_serial_results(python):
     pytest.importorskip("dask.distributed")
     script = ROOT / "examples/parallel_fits.py"
