@@ -116,7 +116,7 @@ class Torch(Backend):
 
     def pack_alike_into(self, out: Array, values: Sequence[Any], shapes: list[Shape]) -> bool:
         flat = self._flattened([out, *values], [out.shape, *shapes], None)
-        if flat is None or any(_is_traced(part) or _has_tangent(part) for part in flat):
+        if flat is None or any(map(self.is_tracked, flat)):
             return False
         parts, start, size = flat[1:], out.data_ptr(), out.nbytes
         if any(-part.nbytes < part.data_ptr() - start < size for part in parts):
