@@ -1,7 +1,7 @@
 """What the pickles in data/ were made from, and the functions and classes that they name.
 
-Each release has a folder there, named for its commit. c707419 wrote `SAMPLES`, and 89b2434 wrote
-those and `ADDITIONS`. Never write them again.
+Each release has a folder there, named for its commit. c707419 wrote `SAMPLES`, 89b2434 those and
+`ADDITIONS`, and 1f97615 `LATER_ADDITIONS` too. Never write them again.
 """
 
 import warnings
@@ -174,4 +174,31 @@ ADDITIONS = {
     "containers-jax": partial(containers, backend="jax", dtype="float32"),
     "space": space,
     "space-torch": partial(space, backend="torch"),
+}
+
+
+def growth(t, u, p):
+    return {"x": p.k * u.x**2}
+
+
+def ensemble(**place):
+    """The last member blows up at 0.5."""
+    rates = cv.pack({"k": [-1, 0, 2]}, Axis(k=()), **place)
+    with warnings.catch_warnings(action="ignore"):
+        return cv.solve_ensemble(
+            growth, (0, 1), {"x": 1}, t_eval=[0.25, 1], args=(rates,), rtol=1e-6, atol=1e-9
+        )
+
+
+def failed():
+    return cv.solve_ivp(
+        growth, (0, 1), {"x": 1}, dense_output=True, args=(ComponentVector(k=2),), rtol=1e-6,
+        on_failure="return",
+    )  # fmt: skip
+
+
+LATER_ADDITIONS = {
+    "ensemble": ensemble,
+    "ensemble-torch": partial(ensemble, backend="torch"),
+    "solution-failed": failed,
 }

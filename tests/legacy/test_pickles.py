@@ -17,7 +17,7 @@ from componentvec import Axis, ComponentList, ComponentVector
 from componentvec._legacy import MOVED
 
 DATA = Path(samples.__file__).parent / "data"
-RELEASES = ["c707419", "89b2434"]
+RELEASES = ["c707419", "89b2434", "1f97615"]
 
 
 def names_in(stored):
@@ -32,7 +32,8 @@ def loader(release):
         if release == "today":
             if "CyRK" in name:
                 pytest.importorskip("CyRK")
-            stored = pickle.dumps((samples.SAMPLES | samples.ADDITIONS)[name]())
+            makers = samples.SAMPLES | samples.ADDITIONS | samples.LATER_ADDITIONS
+            stored = pickle.dumps(makers[name]())
         elif name == "minimum" and np.lib.NumpyVersion(scipy.__version__) >= "1.18.0":
             pytest.skip("this SciPy cannot load the linear operators that earlier ones stored")
         else:
@@ -51,6 +52,11 @@ def load(request):
 
 @pytest.fixture(params=[*RELEASES[1:], "today"])
 def addition(request):
+    return loader(request.param)
+
+
+@pytest.fixture(params=[*RELEASES[2:], "today"])
+def later(request):
     return loader(request.param)
 
 
@@ -100,7 +106,7 @@ def by_value(path):
     return pickle.loads((DATA / path).read_bytes())
 
 
-@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("release", RELEASES[:2])
 def test_a_struct_whose_class_was_stored_too(release):
     x = by_value(f"{release}/struct-by-value.pickle")
     assert (x + type(x)(a=5)).to_dict() == {"a": 6, "b": 4}
@@ -226,6 +232,28 @@ def test_a_space(addition, name):
     space = addition(name)
     assert space.decode([1.0, 0]).to_dict() == {"height": 2, "rate": 1, "floor": 0}
     assert space.bounds[1].tolist() == [4.5, np.inf]
+
+
+@pytest.mark.parametrize("name", ["ensemble", "ensemble-torch"])
+def test_an_ensemble(later, name):
+    found = later(name)
+    assert (type(found), found.success.tolist()) == (cv.Ensemble, [True, True, False])
+    assert found.t.tolist() == [0.25, 1]
+    np.testing.assert_allclose(found.u.x, [[0.8, 0.5], [1, 1], [2, np.nan]], rtol=1e-4)
+
+
+def test_a_failed_solution(later):
+    sol = later("solution-failed")
+    assert not sol.success
+    assert sol(0.25).x == pytest.approx(2, rel=1e-4)
+
+
+def test_a_fit_keeps_its_undetermined_directions(later):
+    """The product has the error of a line's slope, though each factor has none."""
+    _, error = cv.propagate(lambda p: {"product": p.a * p.b, "a": p.a}, later("undetermined"))
+    _, cov = np.polyfit(samples.TIMES, np.cos(9 * samples.TIMES) / 10, 1, cov=True)
+    assert error.product == pytest.approx(np.sqrt(cov[0, 0]), rel=0.1)
+    assert np.isinf(error.a)
 
 
 @pytest.mark.parametrize("suffix", ["npz", "safetensors"])
