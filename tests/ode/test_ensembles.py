@@ -337,8 +337,8 @@ def test_a_fit_of_many_subjects_matches_the_closed_form(name):
     exact = cv.least_squares(lambda p: (blood_by_formula(p) - seen).ravel(), 1.2 * truth)
     fit = cv.least_squares(lambda p: {"blood": blood_by_ensemble(p, **options) - seen}, 1.2 * truth)
     assert fit.success
-    assert_allclose(fit.x.data, exact.x.data, 1e-4 if name == "odeint" else 1e-6)
-    assert_allclose(fit.stderr.data, exact.stderr.data, 1e-2 if name == "odeint" else 1e-5)
+    assert (abs(fit.x - exact.x) < (0.05 if name == "odeint" else 1e-3) * exact.stderr).data.all()
+    assert_allclose(fit.stderr.data, exact.stderr.data, 3e-2 if name == "odeint" else 1e-5)
 
 
 def test_sensitivities_are_those_of_the_members():

@@ -295,10 +295,9 @@ def test_a_noisy_model_of_a_dozen_rates_takes_few_calls(level):
 
     y = curves(rates) + np.random.default_rng(1).normal(0, 0.01, 12 * len(T))
     model = Recorded(lambda x: curves(x) + level * noise(x, len(y)) - y)
-    optimize.least_squares(model, 1.3 * rates)
-    theirs = len(model.points)
     fit = cv.least_squares(model, {"x": 1.3 * rates})
-    assert len(model.points) - theirs <= 3 * theirs
+    # The noise follows the last bits of each point, so its count differs between machines.
+    assert len(model.points) <= (800 if level else 180)
     exact = optimize.least_squares(lambda x: curves(x) - y, rates)
     assert (abs(fit.x.x - exact.x) < 0.03 * fit.stderr.x).all()
     model.points.clear()

@@ -80,7 +80,8 @@ def test_a_wrong_table_names_the_cause(old, new, message):
 
 def test_a_batch_goes_to_csv_and_back(lib):
     axis = Axis(k=(), W=(2, 2), items=[{"m": ()}] * 2, g={"b": {"y": (), "x": ()}, "a": {"x": 1}})
-    host = np.random.default_rng(0).normal(size=(3, axis.size))
+    # Sixteenths, since `read_csv` may get the last digit of a longer number wrong.
+    host = np.random.default_rng(0).integers(-999, 999, (3, axis.size)) / 16
     text = cv.to_frame(ComponentVector(lib.array(host), axis)).to_csv()
     table = pd.read_csv(io.StringIO(text), index_col=0)
     back = cv.from_frame(table, **lib.options)
