@@ -5,7 +5,7 @@ strict: true
 validation: {anchors: warn, omitted_files: warn, unrecognized_links: warn}
 not_in_nav: /examples/
 hooks: [scripts/site_hooks.py]
-watch: [componentvec, examples, README.md, CONTRIBUTING.md]
+watch: [componentvec, examples, README.md, CHANGELOG.md, CONTRIBUTING.md]
 
 theme:
   name: material
@@ -63,5 +63,6 @@ nav:
   - The project:
       - performance.md
       - migrating.md
+      - changelog.md
       - contributing.md
       - architecture.md

@@ -17,6 +17,7 @@ from .solvers import rates_by_hand
 YEARS = np.arange(21.0)
 TIGHT = {"rtol": 1e-8, "atol": 1e-8}
 STIFF = {"rtol": 1e-8, "atol": 1e-14}
+COARSE = {"rtol": 1e-3, "atol": 1e-6}
 LATE = np.array([0, 1e2, 1e5, 1e11])
 
 
@@ -34,7 +35,7 @@ def robertson_by_hand(t: float, y: np.ndarray, k: np.ndarray) -> np.ndarray:
     return dy
 
 
-def named(engine: str, method: str, fun: Any, u: Any, p: Any, t: Any, tolerances: dict) -> Any:
+def named(engine: str, method: Any, fun: Any, u: Any, p: Any, t: Any, tolerances: dict) -> Any:
     span = (0, t[-1])
     options = {"args": (p,), "inplace": True, "engine": engine, **tolerances}
     return cv.solve_ivp(fun, span, u, method, t, **options).u
@@ -80,8 +81,35 @@ def run() -> None:
                 theirs, f"{ratio(plain, same):.2f}×",
                 f"{ratio(jitted, scipy):.2f}×" if numba else "",
             )  # fmt: skip
+    _defaults(lynx, stiff)
     _fixed_costs(cyrk)
     _fits(cyrk, lynx, stiff)
+
+
+def _defaults(lynx: tuple, stiff: tuple) -> None:
+    """Time a solve with no options, against SciPy's defaults and against well chosen options."""
+    heading(
+        "problem", "time", "error", "to SciPy's defaults", "their error", "to chosen options",
+        "coarse, to SciPy's defaults",
+    )  # fmt: skip
+    for title, fun, hand, (u, p, t, tolerances), usual, method in [
+        ("lynx and hare", predation, rates_by_hand, lynx, "RK45", "RK45"),
+        ("Robertson", robertson, robertson_by_hand, stiff, "BDF", "LSODA"),
+    ]:
+        flat = hand, u.data, p.data, t
+        truth = by_hand("scipy", "LSODA", *flat, {"rtol": 1e-13, "atol": 1e-22})
+        works = [
+            partial(named, "scipy", None, fun, u, p, t, {}),
+            partial(by_hand, "scipy", usual, *flat, {}),
+            partial(named, "scipy", method, fun, u, p, t, tolerances),
+            partial(named, "scipy", usual, fun, u, p, t, COARSE),
+        ]
+        errors = [np.max(abs(np.asarray(work()) - truth) / truth.max(0)) for work in works[:2]]
+        ours, theirs, chosen, coarse = race(*works, rounds=21)
+        row(
+            title, spell(ours), f"{errors[0]:.0e}", f"{ratio(ours, theirs):.1f}×",
+            f"{errors[1]:.0e}", f"{ratio(ours, chosen):.2f}×", f"{ratio(coarse, theirs):.2f}×",
+        )  # fmt: skip
 
 
 def _fixed_costs(cyrk: Any) -> None:

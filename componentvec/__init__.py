@@ -16,7 +16,7 @@ from ._containers.summaries import map_leaves, reduce_batch
 from ._containers.vector import ComponentVector
 from ._speedups import accelerated
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Axis",

@@ -29,7 +29,7 @@ def machine(t, u, p):
 
 
 def settle(fun, start, p):
-    return cv.solve_ivp(fun, (0, 200), start, "LSODA", args=(p,), rtol=1e-9, atol=1e-12).u[-1]
+    return cv.solve_ivp(fun, (0, 200), start, args=(p,)).u[-1]
 
 
 motor_p = ComponentVector(resistance=1, inductance=0.5, k=0.1, inertia=0.01)

@@ -21,9 +21,9 @@ def after_one_dose(dose, hours):
 
 sol = cv.solve_ivp(
     body, (0, 72), {"gut": 0, "blood": 0}, t_eval=SAMPLES, args=(DRUG,), inplace=True,
-    jumps=DOSES, engine="odeint", rtol=1e-10, atol=1e-12,
+    jumps=DOSES, engine="odeint",
 )  # fmt: skip
 expected = sum(after_one_dose(dose["gut"], SAMPLES - hour) for hour, dose in DOSES.items())
-np.testing.assert_allclose(sol.u.blood, expected, rtol=1e-7)
+np.testing.assert_allclose(sol.u.blood, expected, rtol=1e-6)
 for hour, amount in zip(sol.t, sol.u.blood, strict=True):
     print(f"{hour:2.0f} h: {amount:.4f} mg in the blood")

@@ -32,11 +32,10 @@ def predation(t: float, u: ComponentVector, du: ComponentVector, p: ComponentVec
     du.lynx = u.lynx * (p.lynx.fed * u.hare - p.lynx.death)
 
 
-def simulate(p: ComponentVector, times: np.ndarray = YEARS, tolerance: float = 1e-12):
+def simulate(p: ComponentVector, times: np.ndarray = YEARS):
     return cv.solve_ivp(
-        predation, (1900, 1920), p.start, t_eval=times, args=(p,), inplace=True,
-        engine="odeint", on_failure="nan", rtol=tolerance, atol=tolerance,
-    )  # fmt: skip
+        predation, (1900, 1920), p.start, t_eval=times, args=(p,), inplace=True, engine="odeint"
+    )
 
 
 def residual(p: ComponentVector) -> ComponentVector:
@@ -44,7 +43,7 @@ def residual(p: ComponentVector) -> ComponentVector:
 
 
 def fit():
-    return cv.least_squares(residual, GUESS, "3-point", log=True, ftol=1e-12)
+    return cv.least_squares(residual, GUESS, log=True)
 
 
 def draw(p: ComponentVector, file: str) -> None:

@@ -44,7 +44,6 @@ sol = cv.solve_ivp(
     args=(p,),
     inplace=True,
     jac_sparsity=pattern,
-    rtol=1e-6,
 )
 assert sol.success, sol.message
 print(f"{sol.nfev} evaluations and {sol.njev} Jacobians")

@@ -1,4 +1,4 @@
-"""MkDocs hooks that bring the README, CONTRIBUTING.md and the examples into the site.
+"""MkDocs hooks that bring the top folder's pages and the examples into the site.
 
 The Markdown links to them as they lie in the repository, so that it reads well there too.
 """
@@ -10,7 +10,11 @@ from typing import Any
 from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parent.parent
-PAGES = {"README.md": "index.md", "CONTRIBUTING.md": "contributing.md"}
+PAGES = {
+    "README.md": "index.md",
+    "CHANGELOG.md": "changelog.md",
+    "CONTRIBUTING.md": "contributing.md",
+}
 
 
 def on_files(files: Any, config: Any) -> None:

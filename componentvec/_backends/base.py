@@ -164,9 +164,9 @@ class Backend(ABC):
         """Tell whether autodiff follows an array, and would lose it unnoticed on the host."""
         return False
 
-    def depends_on(self, result: Array, inputs: list[Array]) -> bool:
-        """Tell whether autodiff has recorded a way from any of the inputs to a result."""
-        return False
+    def leaves(self, result: Array) -> list[Array]:
+        """Return the arrays that a backward pass from a result would give a gradient."""
+        return []
 
     def export(self, array: Array) -> Array:
         """Return a host array that safetensors can write: it must be C-contiguous."""

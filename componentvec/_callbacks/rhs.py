@@ -11,6 +11,7 @@ from .._axis.layout import Axis
 from .._backends import NUMPY, Array, backend_of
 from .._containers.container import wrap
 from .._packing.places import place_of
+from .gradients import refuse_gradients
 from .inputs import as_flat, read_only, snapshot
 from .outputs import flatten_like
 
@@ -57,6 +58,8 @@ class RightHandSide:
 
     def flatten(self, result: Any, data: Array) -> Array:
         place = place_of(data, backend_of(data) or NUMPY)
+        if self.op != "flat_rhs" and not place.backend.autodiff:  # the move would detach it
+            refuse_gradients(self.op, {"the function's result": result})
         return flatten_like(result, self.axis, place, tuple(data.shape[:-1]), self.op)
 
     def refuse(self, result: Any) -> NoReturn:

@@ -71,6 +71,14 @@ def _listen(call: Callable[[], _T], reply: Any = None) -> tuple[_T, list[Solve]]
         _listener.reset(token)
 
 
+def unheard(call: Callable[[], _T]) -> _T:
+    token = _listener.set(None)
+    try:
+        return call()
+    finally:
+        _listener.reset(token)
+
+
 def try_out(call: Callable[[], _T]) -> tuple[_T, bool]:
     """Return a function's result, and whether it has solves whose sensitivities can serve.
 

@@ -14,8 +14,9 @@ from .._callbacks.slips import explaining_args
 from .._containers.vector import ComponentVector
 from .._derivatives.autodiff import explaining_tracers
 from .._public import public
-from .engines import casadi
-from .posing import as_tuple, pose
+from .._warn import warn_caller
+from .engines.interpolant import Interpolant
+from .posing import Posed, as_tuple, pose
 from .solution import Solution, name_solution
 
 _V = TypeVar("_V", bound=ComponentVector)
@@ -38,7 +39,7 @@ def solve_ivp(
     engine: Literal["scipy", "odeint", "cyrk", "casadi"] = "scipy",
     compile: bool = False,
     jumps: Mapping[Any, Any] | None = None,
-    on_failure: Literal["return", "raise", "nan"] = "return",
+    on_failure: Literal["nan", "raise", "return"] | None = None,
     max_nfev: int | None = None,
     progress: bool = False,
     **options: Any,
@@ -54,8 +55,8 @@ def solve_ivp(
     u0 : ComponentVector or mapping
         The state at the first time.
     method : str, optional
-        As in SciPy. The default is ``"RK45"``, and ``"LSODA"`` for ``engine="odeint"``.
-        ``engine="casadi"`` has ``"RK45"``, and ``"Rosenbrock"`` for stiff problems.
+        As in SciPy. By default it is ``"RK45"``, and an implicit method if the problem proves
+        stiff. ``engine="odeint"`` has ``"LSODA"``, and ``"casadi"`` ``"RK45"`` and ``"Rosenbrock"``.
     t_eval : array, optional
         The times to report, in order. A time may repeat.
     dense_output : bool
@@ -76,15 +77,17 @@ def solve_ivp(
     jumps : mapping, optional
         For each time, the increments to add to the state, as in ``{12: {"gut": 4}}``, or a
         function ``jump(t, u, *args)`` that returns them.
-    on_failure : {"return", "raise", "nan"}
-        If the integration fails: return what there is, raise `RuntimeError`, or fill the rest of
-        `t_eval` with NaN.
+    on_failure : {"nan", "raise", "return"}, optional
+        A solve that fails is NaN from there on, and warns. Instead it can be NaN without the
+        warning, raise `RuntimeError`, or return only the states that it reached.
     max_nfev : int, optional
         Fail once `fun` has been called about this many times. There is no limit by default.
     progress : bool
         Show a progress bar.
     **options
         SciPy's options. ``atol``, ``rtol``, ``jac`` and ``jac_sparsity`` may be given by name.
+        ``rtol`` is 1e-8, and ``atol`` follows the size of each value. An option that the method
+        would ignore is refused.
 
     Returns
     -------
@@ -100,12 +103,10 @@ def solve_ivp(
     """
     if progress and engine == "casadi":
         raise ValueError(f"{_OP}: engine='casadi' has no progress, since it runs no Python")
-    if on_failure not in ("return", "raise", "nan"):
+    if on_failure not in (None, "nan", "raise", "return"):
         raise ValueError(
-            f"{_OP}: on_failure must be 'return', 'raise' or 'nan', got {on_failure!r}"
+            f"{_OP}: on_failure must be 'nan', 'raise' or 'return', got {on_failure!r}"
         )
-    if on_failure == "nan" and t_eval is None:
-        raise ValueError(f"{_OP}: on_failure='nan' needs t_eval, the times to fill")
 
     try:
         posed = pose(
@@ -113,30 +114,38 @@ def solve_ivp(
             compile=compile, dense_output=dense_output, events=events, vectorized=vectorized,
             max_nfev=max_nfev, **options,
         )  # fmt: skip
-        problem = posed.problem
+        problem, takes_any_start = posed.problem, on_failure in ("nan", "raise")
         if engine == "casadi":
             rhs = RightHandSide(fun, posed.bridge.axis, inplace, _OP)
-            problem = casadi.prepare(problem, rhs, bool(compile))
+            problem = posed.record(problem, rhs, bool(compile))
         if progress:
             with timing(problem.fun, True, problem.span) as timed:
-                found = posed.solve(problem._replace(fun=timed), on_failure)
+                found = posed.solve(problem._replace(fun=timed), takes_any_start=takes_any_start)
         else:
-            found = posed.solve(problem, on_failure)
+            found = posed.solve(problem, takes_any_start=takes_any_start)
     except Exception:
         # Entered only now, since they would take a tenth of a short solve's time.
         with explaining_args(args, _OP), explaining_tracers():
             raise
 
     if not found["success"]:
-        _settle_failure(found, on_failure, posed.times)
+        _settle_failure(found, on_failure, posed)
     return name_solution(found, posed.bridge)
 
 
-def _settle_failure(found: Any, on_failure: str, times: Any) -> None:
-    note_failure(found.message)
+def _settle_failure(found: Any, on_failure: str | None, posed: Posed) -> None:
+    after = f" after t = {found.t[-1]:g}" if len(found.t) else ""
+    message, end = f"{_OP}: the integration failed{after}. {found.message}", posed.problem.span[1]
+    is_heard = note_failure(found.message)  # a fit tries hopeless points, and warns of its last
     if on_failure == "raise":
-        after = f" after t = {found.t[-1]:g}" if len(found.t) else ""
-        raise RuntimeError(f"{_OP}: the integration failed{after}. {found.message}")
-    if on_failure == "nan":
-        missing = np.full((len(found.y), len(times) - len(found.t)), np.nan)
-        found.update(t=times, y=np.hstack([found.y, missing]))
+        raise RuntimeError(message)
+    if on_failure == "return":
+        return
+    times = np.append(found.t[found.t != end], end) if posed.times is None else posed.times
+    kept = len(times) - 1 if posed.times is None else len(found.t)
+    missing = np.full((len(found.y), len(times) - kept), np.nan)
+    found.update(t=times, y=np.hstack([found.y[:, :kept], missing]))
+    if isinstance(found.sol, Interpolant):
+        found.sol.unreached = end
+    if on_failure is None and not is_heard:
+        warn_caller(message, RuntimeWarning)

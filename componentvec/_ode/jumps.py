@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._backends import Array
 from .._callbacks.bridge import Bridge, per_value
+from .._callbacks.gradients import refuse_gradients
 from .._dtypes import Kind, epsilon, number_kind
 from .._packing.labelled import by_label
 from .._packing.trees import is_record
 from .engines import odeint
 from .engines.interpolant import SAME_TIME, Interpolant
-from .engines.problem import NOT_FINITE, Problem, all_finite, outcome, standing_still
+from .engines.problem import NOT_FINITE, Problem, all_finite, interior, outcome, standing_still
 
 #: Gives the state after a jump, from the state before it and the user's `args`.
 Jump = Callable[[Array, tuple[Any, ...]], Array]
@@ -31,6 +32,7 @@ def read_jumps(jumps: Any, problem: Problem, bridge: Bridge) -> dict[float, list
     start, stop = problem.span
     if jumps and stop < start:
         raise ValueError(f"{_OP}: time must run forward")
+    refuse_gradients("solve_ivp", {"the time of a jump": list(jumps)})
     for time in jumps:
         if number_kind(time) not in (Kind.INTEGER, Kind.FLOAT):
             raise TypeError(f"{_OP}: expected a time, got {time!r}")
@@ -71,6 +73,7 @@ def _jump(time: float, given: Any, problem: Problem, bridge: Bridge) -> Jump:
         if not is_record(tree) and by_label(tree, bridge.axis, op, warn=False) is None:
             got = type(tree).__name__
             raise TypeError(f"{op} must give a mapping of paths to increments, got {got}")
+        refuse_gradients("solve_ivp", {f"the jump at {time:g}": tree})
         values = per_value(tree, bridge.axis, 0, op, problem.start.dtype.name)
         if values.ndim != 1:
             raise ValueError(
@@ -80,8 +83,20 @@ def _jump(time: float, given: Any, problem: Problem, bridge: Bridge) -> Jump:
 
     if callable(given):
         return lambda y, args: y + increments(given(time, bridge.argument(y), *args))
-    fixed = increments(given)
-    return lambda y, args: y + fixed
+    return partial(_add, increments(given))
+
+
+def _add(increments: Array, y: Array, args: tuple[Any, ...]) -> Array:
+    return y + increments
+
+
+def least_added(jumps: dict[float, list[Jump]]) -> Array | None:
+    """Return the least that a jump adds to each value, or zero. A function's is not known."""
+    fixed = [jump.args[0] for some in jumps.values() for jump in some if isinstance(jump, partial)]
+    if not fixed:
+        return None
+    amounts = np.abs(fixed)
+    return np.nan_to_num(np.where(amounts > 0, amounts, np.inf).min(0), posinf=0)
 
 
 def solve_between(
@@ -153,21 +168,6 @@ def _piece(problem: Problem, span: tuple[float, float], is_last: bool) -> Proble
         options["jac"] = _held_within(options["jac"], *inner)
     fun = _held_within(problem.fun, *inner)
     return problem._replace(fun=fun, span=span, t_eval=t_eval, options=options, inside=inner)
-
-
-def interior(start: float, stop: float, origin: float) -> tuple[float, float]:
-    """Return the first and last time that no rounding can confuse with the ends of a piece.
-
-    A function that switches at an end is called between these only, so the piece sees its own
-    side of the switch, whether that is written ``t < 5.1``, ``t <= 5.1`` or ``t % 5 < 0.1``.
-    """
-    low, high = (
-        SAME_TIME * (max(abs(end), abs(origin)) or min(stop - start, 1.0)) for end in (start, stop)
-    )
-    if math.isinf(stop):
-        return start + low, stop
-    middle = (start + stop) / 2
-    return min(start + low, middle), max(stop - high, middle)
 
 
 def _held_within(function: Callable[..., Any], low: float, high: float) -> Callable[..., Any]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,42 +13,74 @@ from .._axis.paths import listing
 from .._backends import NUMPY, Array
 from .._callbacks.bridge import Bridge, to_host
 from .._callbacks.flat import right_hand_side
-from .._derivatives.autodiff import refusing_gradients
-from .engines import ENGINES
+from .._callbacks.gradients import Results, refuse_gradients
+from .._callbacks.rhs import RightHandSide
+from .._callbacks.unread import ignores_first_argument
+from .._derivatives import sensitivities
+from .engines import ENGINES, casadi, scipy
 from .engines.budget import Budget
 from .engines.problem import NOT_FINITE, Problem, all_finite, standing_still
-from .implicit import name_jacobian
-from .jumps import Jump, read_jumps, solve_between
-from .times import distinct, onto_jumps, read_times
+from .implicit import jacobian_options, stiff_method
+from .jumps import Jump, least_added, read_jumps, solve_between
+from .passes import Defaults, Passes
+from .sizes import SAMPLES
+from .times import distinct, longest_step, onto_jumps, read_times, with_samples
+from .tolerances import Tolerances
 
 _OP = "solve_ivp"
 
 
 class Posed(NamedTuple):
     problem: Problem
-    engine: str
+    defaults: Defaults
     bridge: Bridge
     jumps: dict[float, list[Jump]]
     #: The times as the user gave them, and where each is among the problem's, if those differ.
     times: Array | None
     rows: Array | None
 
-    def solve(self, problem: Problem, on_failure: str) -> Any:
+    def record(
+        self, problem: Problem, rhs: RightHandSide, compile: bool, varying: Any = None
+    ) -> Problem:
+        """Prepare a problem for the traced engine."""
+        problem = casadi.prepare(problem, rhs, compile, varying)
+        assert problem.traced is not None
+        return _seeing_inputs(problem) if problem.traced.timing.is_continuous else problem
+
+    def solve(self, problem: Problem, *, takes_any_start: bool) -> Any:
         """Solve the problem, or one with other numbers. The outcome has the user's times."""
-        if self.jumps:
-            found = solve_between(ENGINES[self.engine], problem, self.jumps)
-        elif all_finite(problem.start):
-            found = ENGINES[self.engine](problem)
-        elif on_failure == "return":
-            raise ValueError(f"{_OP}: every value of the start must be finite")
-        else:
+        if not all_finite(problem.start):
+            if not (takes_any_start or self.jumps):
+                raise ValueError(f"{_OP}: every value of the start must be finite")
             found = standing_still(problem, NOT_FINITE)
+        elif not self.defaults.are_open or not len(problem.start):
+            found = self._run(problem)
+        elif problem.traced is not None and sensitivities.is_wanted():
+            found = self._run_for_sensitivities(problem)
+        else:
+            found = Passes(self._run, problem, self.defaults).solve()
         if (budget := problem.budget) is not None and budget.is_exceeded:
             found.update(status=-1, message=budget.message, success=False)
         if self.times is not None and self.rows is not None:
             rows = self.rows[self.rows < len(found["t"])]
             found.update(t=self.times[: len(rows)], y=found["y"][:, rows])
         return found
+
+    def _run(self, problem: Problem) -> Any:
+        engine = ENGINES[self.defaults.engine]
+        return solve_between(engine, problem, self.jumps) if self.jumps else engine(problem)
+
+    def _run_for_sensitivities(self, problem: Problem) -> Any:
+        """Let the listener hear one pass. The others run only if it has no answer."""
+        passes, outcomes = Passes(self._run, problem, self.defaults), []
+
+        @cache
+        def settled() -> Problem:
+            outcomes.append(sensitivities.unheard(passes.solve))
+            return passes.posed._replace(budget=Budget(passes.allowance(outcomes[0])))
+
+        found = self._run(problem._replace(settled=settled))
+        return outcomes[0] if outcomes and not (outcomes[0].success and found.success) else found
 
 
 def pose(
@@ -72,24 +106,42 @@ def pose(
         raise ValueError(f"{_OP}: engine must be one of {listing(ENGINES)}, got {engine!r}")
     if compile and engine != "casadi":
         raise ValueError(f"{_OP}: compile=True needs engine='casadi', got {engine!r}")
+    refuse_gradients(_OP, {"u0": u0, "args": args, "t_span": t_span, "t_eval": t_eval})
     first, last = map(float, t_span)
     times, repeats = read_times(t_eval, first, last)
     bridge = Bridge(u0, _OP)
-    named = right_hand_side(refusing_gradients(fun, u0), bridge.axis, inplace, _OP)
-    for name, default in (("atol", 1e-6), ("rtol", 1e-3)):
-        if not isinstance(options.get(name, default), float):
-            options[name] = bridge.per_value(options[name], default, name)
-    name_jacobian(options, bridge, engine, method, named, vectorized)
+    named = right_hand_side(fun, bridge.axis, inplace, _OP)
+    tolerances = Tolerances.read(options, bridge)
+    given = {name: value for name, value in options.items() if value is not None}
+    if engine == "scipy":
+        method = scipy.method_taking(given) if method is None else method
+        scipy.check_options("RK45" if method is None else method, given)
+    jacobian = partial(jacobian_options, options, bridge, engine, named, vectorized)
     problem = Problem(
         _on_host(named, bridge, vectorized), (first, last), bridge.start, method, times,
-        bool(dense_output), _events(events, bridge), bool(vectorized), args, options,
-        None if max_nfev is None else Budget(max_nfev),
+        bool(dense_output), _events(events, bridge), bool(vectorized), args,
+        given | jacobian(method), None if max_nfev is None else Budget(max_nfev),
     )  # fmt: skip
+    if engine != "casadi" and not ignores_first_argument(fun):
+        problem = _seeing_inputs(problem)
+
     read = {} if jumps is None else read_jumps(jumps, problem, bridge)
-    if times is None or not (read or repeats):
-        return Posed(problem, engine, bridge, read, times, None)
+    chooses = method is None and engine != "odeint"
+    implicit = stiff_method(engine, bridge.start) if chooses else None
+    defaults = Defaults(tolerances, engine, least_added(read), chooses, implicit, jacobian)
+    problem = defaults.with_atol(problem, tolerances.filled(1.0))  # until the sizes are known
+    is_sampled = tolerances.follows and math.isfinite(last - first)
+    if times is None or not (read or repeats or is_sampled):
+        return Posed(problem, defaults, bridge, read, times, None)
     solved, rows = distinct(onto_jumps(times, [*read], first, t_eval) if read else times)
-    return Posed(problem._replace(t_eval=solved), engine, bridge, read, times, rows)
+    if is_sampled:
+        solved, rows = with_samples(solved, rows, SAMPLES, first, last)
+    return Posed(problem._replace(t_eval=solved), defaults, bridge, read, times, rows)
+
+
+def _seeing_inputs(problem: Problem) -> Problem:
+    """Limit the steps of a model that depends on the time, unless the user has."""
+    return problem._replace(options={"max_step": longest_step(*problem.span)} | problem.options)
 
 
 def as_tuple(args: Any, op: str) -> tuple[Any, ...]:
@@ -100,8 +152,9 @@ def as_tuple(args: Any, op: str) -> tuple[Any, ...]:
 
 def _on_host(named: Callable[..., Array], bridge: Bridge, vectorized: bool) -> Callable[..., Array]:
     def moving(t: float, y: Array, *args: Any) -> Array:
-        return to_host(named(t, bridge.to_device(y), *args))
+        return to_host(results.check(named(t, bridge.to_device(y), *args)))
 
+    results = Results(_OP, "the function's result", bridge.backend)
     rows = named if bridge.backend is NUMPY else moving
     return (lambda t, y, *args: rows(t, y.T, *args).T) if vectorized else rows
 
@@ -119,7 +172,9 @@ def _events(events: Any, bridge: Bridge) -> list[Callable[..., Any]] | None:
 
 def _event(event: Any, bridge: Bridge) -> Callable[..., Any]:
     def flat(t: float, y: Array, *args: Any) -> Any:
-        return to_host(event(t, bridge.argument(y), *args))[()]
+        value = event(t, bridge.argument(y), *args)
+        refuse_gradients(_OP, {"an event's result": value})
+        return to_host(value)[()]
 
     for name in ("terminal", "direction"):
         if hasattr(event, name):

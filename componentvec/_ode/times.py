@@ -42,6 +42,22 @@ def distinct(times: Array) -> tuple[Array, Array]:
     return times[is_new], is_new.cumsum() - 1
 
 
+def with_samples(
+    times: Array, rows: Array, shares: Array, first: float, last: float
+) -> tuple[Array, Array]:
+    """Add the times at some shares of the span, and return where the `rows` then are."""
+    way = 1.0 if last >= first else -1.0
+    samples = np.append(way * first + shares[shares < 1] * abs(last - first), way * last)
+    joined = np.union1d(way * times.astype(float), samples)
+    return way * joined, joined.searchsorted(way * times.astype(float))[rows]
+
+
+def longest_step(first: float, last: float) -> float:
+    """No step of this length passes over an input that lasts a hundredth of the span."""
+    length = abs(last - first) / 101
+    return length if length > SAME_TIME * max(abs(first), abs(last)) else math.inf
+
+
 def onto_jumps(times: Array, jumps: list[float], first: float, t_eval: Any) -> Array:
     """Move each time that is a rounding short of a jump onto it. `jumps` is sorted."""
     backend = backend_of(t_eval)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
@@ -39,7 +40,7 @@ def fold(recording: Recording, columns: list[Array], count: int) -> Recording:
         if name == "input":
             known[i] = next(unread)
         elif all(j in known for j in operands):
-            known[i] = _compute(name, [known[j] for j in operands] + exponent)
+            known[i] = compute(name, [known[j] for j in operands] + exponent)
         else:
             kept.append((name, *[*map(node_of, operands), *exponent]))
             renamed[i] = len(kept) - 1
@@ -57,11 +58,11 @@ def evaluate(recording: Recording, t: float, state: Array) -> Array:
     for name, *operands in nodes[first:]:
         exponent = [operands.pop()] if name == "integer_power" else []
         given = [values[j] for j in operands] + exponent
-        values.append(next(unread) if name == "input" else _compute(name, given))
+        values.append(next(unread) if name == "input" else compute(name, given))
     return np.array([values[i] for i in outputs], float)
 
 
-def _compute(name: str, operands: list[Any]) -> Array:
+def compute(name: str, operands: Sequence[Any]) -> Array:
     function = np.power if name == "integer_power" else _OWN.get(name) or getattr(np, name)
     with np.errstate(all="ignore"):  # a member with a NaN fails, and is counted then
         found = function(*operands)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import IntFlag
 from typing import NamedTuple, NoReturn
 
@@ -64,9 +65,9 @@ class Graph(NamedTuple):
         """Return the comparisons and other jumps that reach the outputs."""
         positions = {i: k for k, i in enumerate(i for i, n in enumerate(self.nodes) if n == INPUT)}
         found = []
-        for i in sorted(self._ancestors(self.outputs)):
+        for i in sorted(self.ancestors(self.outputs)):
             if self.nodes[i][0] in SWITCHES:
-                behind = self._ancestors((i,))
+                behind = self.ancestors((i,))
                 inputs = frozenset(positions[j] for j in behind if j in positions)
                 source = Source.INPUT if inputs else Source(0)
                 source |= Source.TIME if 0 in behind else 0
@@ -77,7 +78,7 @@ class Graph(NamedTuple):
     def is_polynomial(self) -> bool:
         """Tell whether the outputs are polynomials in the time and the state."""
         varying = set(range(1 + self.size))
-        for i in sorted(self._ancestors(self.outputs)):
+        for i in sorted(self.ancestors(self.outputs)):
             name, *operands = self.nodes[i]
             if name == "integer_power":
                 is_plain = operands.pop() >= 0
@@ -89,7 +90,7 @@ class Graph(NamedTuple):
                 varying.add(i)
         return True
 
-    def _ancestors(self, nodes: tuple[int, ...]) -> set[int]:
+    def ancestors(self, nodes: Sequence[int]) -> set[int]:
         seen, waiting = set(nodes), list(nodes)
         while waiting:
             name, *operands = self.nodes[waiting.pop()]

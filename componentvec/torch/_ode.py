@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
@@ -11,7 +10,6 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from .._axis.layout import Axis, leaf_shapes
 from .._axis.nodes import Shape
 from .._backends.base import Reader
 from .._backends.torch import private
@@ -19,13 +17,25 @@ from .._backends.torch.graph import leaves_behind
 from .._backends.torch.jacobians import followed
 from .._backends.torch.second_order import first_order
 from .._callbacks.outputs import flatten_like
+from .._callbacks.unread import ignores_first_argument
 from .._containers.container import Container, wrap
 from .._containers.vector import ComponentVector
 from .._extras import require
+from .._ode.tolerances import default_rtol
 from .._packing.places import place_of
 from .._public import public
 from ._binding import bound_parameters
 from ._models import check_tensor_vector
+from ._steps import (
+    Following,
+    Patience,
+    bounded,
+    check_options,
+    is_adaptive,
+    leaf_norm,
+    rms,
+    within,
+)
 
 _V = TypeVar("_V", bound=ComponentVector)
 _OP = "odeint"
@@ -63,7 +73,8 @@ def odeint(
     adjoint : bool
         Use the adjoint method, which saves memory. It has no second derivative.
     **options
-        For torchdiffeq, such as ``method`` and ``rtol``.
+        For torchdiffeq, such as ``method`` and ``rtol``. As in `solve_ivp`, ``rtol`` is 1e-8, or
+        1e-5 in single precision, and ``atol`` follows the size of each value.
 
     Returns
     -------
@@ -87,6 +98,9 @@ def odeint(
     axis, backend, start = u0._axis, u0._backend, u0._data
     place, batch = place_of(start, backend), tuple(start.shape[:-1])
     t = _as_times(t, start)
+    if t.ndim != 1 or not len(t):
+        raise ValueError(f"{_OP}: t must be a row of times, got shape {tuple(t.shape)}")
+    ends, reads_time = t.detach()[[0, -1]].tolist(), not ignores_first_argument(fun)
     extra = []
     if params is not None:
         check_tensor_vector(params, _OP)
@@ -96,6 +110,7 @@ def odeint(
     def rhs(t: Tensor, y: Tensor) -> Tensor:
         reader = None if y.requires_grad or torch.compiler.is_compiling() else _SameLeaves(backend)
         u = wrap(y, axis, backend, reader=reader)
+        t = within(t, ends) if reads_time else t
         result: Tensor = flatten_like(followed(fun, t, u, *extra), axis, place, batch, _OP)
         return result
 
@@ -103,11 +118,16 @@ def odeint(
     for name in ("atol", "rtol", "adjoint_atol", "adjoint_rtol"):
         if isinstance(options.get(name), Container | dict):
             raise TypeError(f"{_OP}: {name} is one number; the error is measured leaf by leaf")
-    norm = _leaf_norm(axis, start.device)
-    given = options.get("options") or {}
-    options["options"] = {"norm": norm, **given}
+    options = {name: value for name, value in options.items() if value is not None}
+    method = options.get("method")
+    options["options"] = {"norm": leaf_norm(axis, start.device), **options.get("options", {})}
+    check_options(method, options["options"], [n for n in ("rtol", "atol") if n in options])
     if adjoint:
-        _prepare_adjoint(options, fun, extra, given)
+        _prepare_adjoint(options, fun, rhs, [u0, *extra], ends, reads_time)
+    if is_adaptive(method):
+        options.setdefault("rtol", _default_rtol(u0))
+        _prepare_steps(options, rhs, u0, ends, reads_time)
+    if adjoint:
         if torch.is_grad_enabled():
             _check_reach(rhs, t[0].to(start.real.dtype), start, options["adjoint_params"])
         field = _counting_once(rhs, options["adjoint_params"])
@@ -154,33 +174,36 @@ def _forward_callbacks(fun: Any, rhs: Any, named: Callable[[Tensor], Any]) -> No
             setattr(rhs, f"{name}_adjoint", callback)
 
 
-def _leaf_norm(axis: Axis, device: torch.device) -> Callable[[Tensor], Tensor]:
-    """Return a function that gives the largest root mean square of any leaf."""
-    # Scattered sums are not deterministic on a GPU. So leaves of like size, within a factor of two,
-    # are gathered into the rows of one matrix, and filled out with a zero from beyond the end.
-    classes: dict[int, list[tuple[int, int]]] = {}
-    start = 0
-    for shape in leaf_shapes(axis):
-        if size := math.prod(shape):
-            classes.setdefault(size.bit_length(), []).append((start, size))
-        start += size
-    tables = []
-    for members in classes.values():
-        starts, sizes = torch.tensor(members, device=device).T
-        steps = torch.arange(max([size for _, size in members]), device=device)
-        tables.append((torch.where(steps < sizes[:, None], starts[:, None] + steps, -1), sizes))
+def _also_call(rhs: Any, name: str, ours: Callable[..., None]) -> None:
+    theirs = getattr(rhs, name, lambda *step: None)
+    setattr(rhs, name, lambda *step: (ours(*step), theirs(*step)))
 
-    def norm(y: Tensor) -> Tensor:
-        squares = y.detach().abs().to(torch.promote_types(y.real.dtype, torch.float32)).square()
-        padded = nn.functional.pad(squares.reshape(-1, axis.size).mean(0), (0, 1))
-        return torch.cat([padded[rows].sum(1) / sizes for rows, sizes in tables]).max().sqrt()
 
-    return norm
+def _prepare_steps(
+    options: dict[str, Any], rhs: Any, u0: Container, ends: list[float], reads_time: bool
+) -> None:
+    """Put the defaults of an adaptive method into the options."""
+    norm = options["options"]["norm"]
+    options["options"] = bounded(options["options"], ends, reads_time)
+    if options.get("method") is None:
+        _also_call(rhs, "callback_step", Patience(ends))
+    if "atol" not in options:
+        sizes = Following([u0._axis], options["rtol"], ends, 1)
+        _also_call(rhs, "callback_step", lambda t, y, dt: sizes.begin(t, [y], dt))
+        options.update(rtol=0, atol=1)
+        options["options"]["norm"] = lambda error: norm(*sizes.scaled([error]))
 
 
 def _prepare_adjoint(
-    options: dict[str, Any], fun: Any, extra: list[Any], given: dict[str, Any]
+    options: dict[str, Any],
+    fun: Any,
+    rhs: Any,
+    vectors: list[Any],
+    ends: list[float],
+    reads_time: bool,
 ) -> None:
+    """`vectors` are the start and any parameters. The options are still the user's."""
+    u0, *extra = vectors
     tensors = [params._data for params in extra]
     tensors += fun.parameters() if isinstance(fun, nn.Module) else ()
     tensors += [getattr(p, "_data", p) for p in options.get("adjoint_params") or ()]
@@ -188,21 +211,46 @@ def _prepare_adjoint(
     options["adjoint_params"] = tuple({id(p): p for p in tensors if p.requires_grad}.values())
 
     state_norm = options["options"]["norm"]
-    norms = {id(p._data): _leaf_norm(p._axis, p._data.device) for p in extra}
-    parameter_norms = [norms.get(id(p), _rms) for p in options["adjoint_params"]]
+    norms = {id(p._data): leaf_norm(p._axis, p._data.device) for p in extra}
+    parameter_norms = [norms.get(id(p), rms) for p in options["adjoint_params"]]
 
     def norm(parts: Sequence[Tensor]) -> Tensor:
         time, state, costate, *gradients = parts
         each = [f(gradient) for f, gradient in zip(parameter_norms, gradients, strict=True)]
         return max(time.abs(), state_norm(state), state_norm(costate), *each)
 
-    same_method = options.get("adjoint_method") in (None, options.get("method"))
-    inherited = {k: v for k, v in given.items() if k != "norm" and same_method}
-    options["adjoint_options"] = {"norm": norm, **(options.get("adjoint_options") or inherited)}
+    method = options.get("adjoint_method", options.get("method"))
+    is_same = method == options.get("method")
+    inherited = {k: v for k, v in options["options"].items() if k != "norm" and is_same}
+    own = options["adjoint_options"] = {"norm": norm, **options.get("adjoint_options", inherited)}
+    check_options(method, own, [name for name in options if name.endswith(("_rtol", "_atol"))])
+    if not is_adaptive(method):
+        return
+    chosen = own["norm"]
+    if chosen == "seminorm":
+
+        def chosen(parts: Sequence[Tensor]) -> Tensor:
+            return max(parts[0].abs(), state_norm(parts[1]), state_norm(parts[2]))
+
+    own = options["adjoint_options"] = bounded(own, ends[::-1], reads_time)
+    rtol = options.setdefault("adjoint_rtol", options.get("rtol", _default_rtol(u0)))
+    if "adjoint_atol" in options or "atol" in options:
+        options.setdefault("adjoint_atol", options.get("atol"))
+        return
+    # The gradient by the time goes last, to be pooled with the others.
+    sizes = Following([u0._axis] * 2 + [None] * (len(parameter_norms) + 1), rtol, ends, 2)
+
+    def following(parts: Sequence[Tensor]) -> Tensor:
+        *rest, time = sizes.scaled([*parts[1:], parts[0]])
+        return chosen((time, *rest))
+
+    _also_call(rhs, "callback_step_adjoint", lambda t, y, dt: sizes.begin(t, [*y[1:], y[0]], dt))
+    options.update(adjoint_rtol=0, adjoint_atol=1)
+    own["norm"] = following
 
 
-def _rms(tensor: Tensor) -> Tensor:
-    return tensor.abs().square().mean().sqrt()
+def _default_rtol(u0: Container) -> float:
+    return default_rtol(torch.finfo(u0._data.dtype).eps)
 
 
 def _check_reach(

@@ -12,9 +12,10 @@ from componentvec._ode.engines.spans import FAR
 
 METHODS = "RK45 DOP853 BDF Radau LSODA".split()
 DENSE = [f"{engine}-{name}" for engine in ("scipy", "cyrk") for name in METHODS]
+COARSE = {"rtol": 1e-3, "atol": 1e-6, "on_failure": "return"}
 close = partial(np.testing.assert_allclose, rtol=1e-6)
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:lsoda", "ignore::RuntimeWarning", "ignore::scipy.linalg.LinAlgWarning"
+    "ignore::RuntimeWarning", "ignore::scipy.linalg.LinAlgWarning"
 )
 EVENT_AT_A_STEP = pytest.mark.xfail(
     np.lib.NumpyVersion(scipy.__version__) < "1.17.0",
@@ -101,7 +102,7 @@ EXTRA_CALLS = over("scipy-DOP853", "cyrk-DOP853", "cyrk-Vern7", "cyrk-Vern8")
 def test_max_nfev_may_run_out_at_any_call(solve, terminal, dense, t_eval):
     run = partial(
         solve, decay, (0, 3), {"c": 1}, events=level(0.5, terminal), dense_output=dense,
-        t_eval=t_eval,
+        t_eval=t_eval, **COARSE,
     )  # fmt: skip
     needed = run().nfev
     for limit in range(1, needed + 1):
@@ -127,7 +128,7 @@ def test_a_nan_at_any_call_invents_no_event_and_no_state(solve, sign, options):
     outcomes = set()
     for spoilt in range(3, 60):  # noqa: B007
         calls = []
-        sol = solve(spoiled, (0, 3 * sign), {"c": 1}, **options)
+        sol = solve(spoiled, (0, 3 * sign), {"c": 1}, **options, **COARSE)
         outcomes.add(sol.success)
         close(sol.u.c, np.exp(-abs(sol.t)), rtol=5e-3)
         if sol.sol is None:
@@ -156,7 +157,7 @@ def test_nfev_leaves_out_refused_calls(solve, limit):
 @pytest.mark.parametrize("rate", [0, 1])
 def test_an_endless_span_ends(solve, rate):
     run = partial(solve, lambda t, u: {"c": rate * (1 - u.c)}, (0, np.inf), {"c": 0}, max_nfev=5000)
-    sol = run(events=level(2, terminal=True))
+    sol = run(events=level(2, terminal=True), on_failure="return")
     assert sol.t[-1] == FAR if sol.success else "max_nfev" in sol.message
     close(sol.u.c[-1], rate, rtol=0.02)
     if rate:

@@ -30,7 +30,6 @@ CALLING = [f"{engine}-{name}" for engine, names in METHODS.items() for name in n
 ALL = [*CALLING, "casadi-RK45", "casadi-Rosenbrock", "compiled-RK45", "compiled-Rosenbrock"]
 STIFF = [name for name in ALL if name.endswith(("BDF", "Radau", "LSODA", "Rosenbrock"))]
 U0, TIMES = ComponentVector(a=1, g={"b": 2}), np.linspace(0, 2, 5)
-pytestmark = pytest.mark.filterwarnings("ignore:lsoda")
 
 
 def cases(names):
@@ -350,7 +349,9 @@ def test_failures(solve, how, jumps):
     if how != "starts NaN":
         half = {"blows up": 12 / 7, "turns NaN": np.exp(0.5)}.get(how, (7 / 12) ** 0.5)
         close(sol.u.a[:3], [1, half, half], rtol=1e-3)
-    sol = run()
+    with pytest.warns(RuntimeWarning, match="the integration failed"):
+        np.testing.assert_array_equal(run().y, sol.y)
+    sol = run(on_failure="return")
     assert (sol.success, len(sol.t) <= 3, np.isfinite(sol.u.data).all()) == (False, True, True)
     assert not re.search("internal|Illegal|Excess work", sol.message)
 
@@ -377,8 +378,9 @@ def test_dense_output_holds_up_to_a_failure_and_no_further(solve, how, sign, jum
     if how != "starts NaN":
         expected = 1.2 / (1.2 - abs(t[:3])) if how == "blows up" else np.exp(abs(t[:3]))
         close([sol.u.a[:3], sol(t[:3]).a], [expected] * 2, rtol=5e-3)
+    assert np.isnan(sol(t[-1]).data).all()
     with pytest.raises(ValueError, match="outside the solution"):
-        sol(t[-1])
+        sol(1.1 * t[-1])
 
 
 @noisy
@@ -387,13 +389,17 @@ def test_dense_output_holds_up_to_a_failure_and_no_further(solve, how, sign, jum
 def test_a_method_given_as_a_class_fails_as_cleanly(name, how):
     cls = getattr(integrate, name)
     for method in (cls, type("Derived", (cls,), {})):
-        assert cv.solve_ivp(FAILING[how], (0, 2), U0, method, dense_output=True).status == -1
+        assert (
+            cv.solve_ivp(FAILING[how], (0, 2), U0, method, dense_output=True, rtol=1e-4).status
+            == -1
+        )
 
 
 @pytest.mark.parametrize("method", ["BDF", "LSODA"])
 def test_scipys_dense_output_is_its_own(method):
-    sol = cv.solve_ivp(decay, (0, 2), U0, method, dense_output=True)
-    own = integrate.solve_ivp(lambda t, y: -y, (0, 2), U0.data, method, dense_output=True)
+    options = {"dense_output": True, "rtol": 1e-3, "atol": 1e-6}
+    sol = cv.solve_ivp(decay, (0, 2), U0, method, **options)
+    own = integrate.solve_ivp(lambda t, y: -y, (0, 2), U0.data, method, **options)
     np.testing.assert_array_equal(sol.sol(own.t), own.sol(own.t))
 
 
@@ -410,13 +416,13 @@ def test_max_nfev_fails_a_long_solve(solve, jumps):
     assert (sol.success, sol.status, "max_nfev=700" in sol.message) == (False, -1, True)
     assert 700 < sol.nfev < 20_000 if is_traced(solve) else len(calls) == 700
     close(sol.u.x, [*np.cos(t[:2]), np.nan])
-    assert list(run().t) == [0.1, 0.5]
+    assert list(run(on_failure="return").t) == [0.1, 0.5]
     with pytest.raises(RuntimeError, match="max_nfev"):
         run(on_failure="raise")
 
 
 def test_max_nfev_leaves_a_short_solve_alone(solve):
-    run = partial(solve, decay, (0, 2), U0, t_eval=TIMES)
+    run = partial(solve, decay, (0, 2), U0, t_eval=TIMES, on_failure="nan")
     np.testing.assert_array_equal(run(max_nfev=10**5).y, run().y)
     assert not run(max_nfev=1).success
     assert not run(max_nfev=50, max_step=1e-9).success  # at once, and not after 1e9 steps of NaN
@@ -429,7 +435,7 @@ def test_max_nfev_leaves_a_short_solve_alone(solve):
 def test_max_nfev_keeps_events_and_dense_output(solve):
     sol = solve(
         decay, (0, 900), U0, dense_output=True, events=lambda t, u: u.a - 0.5, max_nfev=900,
-        max_step=0.1,
+        max_step=0.1, on_failure="return",
     )  # fmt: skip
     assert "max_nfev" in sol.message
     close(sol.t_events[0], [np.log(2)])
@@ -439,7 +445,7 @@ def test_max_nfev_keeps_events_and_dense_output(solve):
 
 @over(["odeint-LSODA"])
 def test_odeint_explains_a_tolerance_of_zero(solve):
-    assert "atol" in solve(decay, (0, 1), U0 * 0, t_eval=[1], atol=0).message
+    assert "atol" in solve(decay, (0, 1), U0 * 0, t_eval=[1], atol=0, on_failure="nan").message
 
 
 @noisy

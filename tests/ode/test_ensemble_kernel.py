@@ -77,6 +77,30 @@ def test_a_short_infusion_and_max_step(gpu):
         gpu.check(found.u.c, [[100 * (np.exp(-0.49) - np.exp(-0.5))]], rtol=1e-6)
 
 
+@pytest.mark.parametrize("way", [1, -1])
+def test_the_defaults_suit_each_member(gpu, way):
+    def fun(t, u, p):
+        on = (way * t > p.begin) & (way * t < p.begin + 1e-4)
+        return {"T": 0, "c": way * (p.rate * on - 0.1 * u.c), "n": way * 0.4 * (way * t - 12) * u.n}
+
+    p = cv.pack({"begin": [0, 4, 23], "rate": [1e-12, 1, 1e12]}, cv.Axis(begin=(), rate=()))
+    found = cv.solve_ensemble(
+        fun, (0, 24 * way), {"T": 300, "c": 0, "n": 1e-9}, t_eval=[24 * way],
+        args=(p.to(**gpu.options),), engine="casadi",
+    )  # fmt: skip
+    expected = 10 * p.rate * np.expm1(1e-5) * np.exp(-0.1 * (24 - p.begin))
+    gpu.check(found.u.c[:, 0], expected, rtol=1e-5)
+    gpu.check(found.u.n[:, 0], [1e-9] * 3, rtol=1e-5)
+
+
+def test_a_stiff_member_soon_fails(gpu):
+    args = (column("k", [1, 1e12]).to(**gpu.options),)
+    found = cv.solve_ensemble(
+        lambda t, u, p: p.k * (2 - u), (0, 1), {"x": 1}, t_eval=[1], args=args, engine="casadi"
+    )
+    gpu.check(found.u.x[:, 0], [2 - np.exp(-1), np.nan], rtol=1e-6)
+
+
 def test_broadcast_and_strided_inputs(gpu):
     def scaled(t, u, factor, p, shared, on_host):
         return cv.pack(predation(t, u, p)) * (factor * shared.m * on_host.m)

@@ -137,8 +137,8 @@ def test_each_member_has_its_own_max_nfev(engine):
         return {"x": u.v, "v": -p.k * u.x}
 
     p, start = column("k", [1, 1e6, *[1] * 20]), {"x": 1, "v": 0}
-    options = {"t_eval": [1e-3, 3], "max_nfev": 400, **engine}
-    with pytest.warns(RuntimeWarning, match="1 of 22 members failed.*max_nfev=400"):
+    options = {"t_eval": [1e-3, 3], "max_nfev": 2000, **engine}
+    with pytest.warns(RuntimeWarning, match="1 of 22 members failed.*max_nfev=2000"):
         found = cv.solve_ensemble(spring, (0, 3), start, args=(p,), **options)
     assert_array_equal(found.u.data, one_by_one(spring, (0, 3), [start] * 22, p, **options))
     assert np.isfinite(found.u.x[1]).tolist() == [True, False]
@@ -219,7 +219,7 @@ def test_a_gradient_is_refused(tensors):
     p = rates(2).to(**tensors.options)
     marked = cv.ComponentVector(p.data.clone().requires_grad_(), p.axis)
     for args, name in [((marked,), 0), ((p, {"w": marked.data}), 1)]:
-        with pytest.raises(TypeError, match=rf"no gradient flows.*args\[{name}\] requires one"):
+        with pytest.raises(TypeError, match=rf"args\[{name}\] requires a gradient"):
             cv.solve_ensemble(predation, (0, 1), START, t_eval=[1], args=args)
     with pytest.raises(TypeError, match=r"u0 is torch on .* but args\[0\] is numpy"):
         cv.solve_ensemble(predation, (0, 1), tensors.vector(START), t_eval=[1], args=(rates(2),))

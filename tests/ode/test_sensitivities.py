@@ -15,7 +15,7 @@ import componentvec as cv
 from benchmarks import pollu
 from componentvec import ComponentVector
 from componentvec._derivatives import sensitivities, tangents
-from componentvec._ode.engines.casadi import differentiable
+from componentvec._ode.engines.casadi import differentiable, march
 from examples import lynx_hare
 
 pytest.importorskip("casadi")
@@ -29,7 +29,7 @@ each_way = pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
 
 
 def solve(fun, start, t=T, first=0, **options):
-    options = {"rtol": 1e-9, "atol": 1e-11, "engine": "casadi"} | options
+    options = {"rtol": 1e-9, "atol": 1e-11, "engine": "casadi", "method": "RK45"} | options
     return cv.solve_ivp(fun, (first, t[-1]), start, t_eval=t, **options).u
 
 
@@ -40,8 +40,11 @@ def decay(k, start=1.0, t=T, **options):
 @pytest.fixture
 def marches(monkeypatch):
     """Lists, for each integration, the number of its sensitivities."""
-    counts, march = [], differentiable._march
-    monkeypatch.setattr(differentiable, "_march", lambda *a: counts.append(len(a[1])) or march(*a))
+    counts, integrate = [], march.integrate
+    for module in (march, differentiable):
+        monkeypatch.setattr(
+            module, "integrate", lambda *a: counts.append(len(a[2])) or integrate(*a)
+        )
     return counts
 
 
@@ -358,7 +361,7 @@ def test_other_threads_and_engines_are_differenced():
     def model(p):
         with ThreadPoolExecutor(1) as pool:
             other = pool.submit(copy_context().run, decay, p.k).result()
-        return decay(p.k) * other * decay(p.k, engine="odeint", rtol=1e-12)
+        return decay(p.k) * other * decay(p.k, engine="odeint", method=None, rtol=1e-12)
 
     agree(model, lambda p: np.exp(-3 * p.k * T), {"k": 0.3}, 1e-5)
 

@@ -10,6 +10,7 @@ from componentvec import Axis, ComponentMatrix, ComponentVector
 METHODS = ["RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA"]
 U0 = ComponentVector(pos={"x": 2}, v=0)
 MU = 5.0
+COARSE = {"rtol": 1e-3, "atol": 1e-6}
 
 
 def by_hand(t, y, mu):
@@ -45,7 +46,7 @@ def same_steps(sol, expected):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("fun", [returning, in_place, reusing, reusing_flat])
 def test_the_same_steps_as_hand_indexed_scipy(method, fun):
-    sol = cv.solve_ivp(fun, (0, 5), U0, method, args=(MU,), inplace=fun is in_place)
+    sol = cv.solve_ivp(fun, (0, 5), U0, method, args=(MU,), inplace=fun is in_place, **COARSE)
     same_steps(sol, integrate.solve_ivp(by_hand, (0, 5), [2, 0], method, args=(MU,)))
     assert U0.data.tolist() == [2, 0]
 
@@ -57,7 +58,7 @@ def test_vectorized_input_is_always_a_batch(method, inplace):
         assert u.ndim == 2
         return (in_place if inplace else returning)(t, u, *rest)
 
-    options = {"args": (MU,), "vectorized": True}
+    options = {"args": (MU,), "vectorized": True, **COARSE}
     sol = cv.solve_ivp(fun, (0, 5), U0, method, inplace=inplace, **options)
     same_steps(sol, integrate.solve_ivp(by_hand, (0, 5), [2, 0], method, **options))
 
@@ -82,7 +83,7 @@ def block_jacobian(t, u, mu):
     ],
 )
 def test_named_jacobians(method, jac):
-    options = {"args": (100.0,), "rtol": 1e-6}
+    options = {"args": (100.0,), "rtol": 1e-6, "atol": 1e-6}
     sol = cv.solve_ivp(returning, (0, 20), U0, method, jac=jac, **options)
     expected = integrate.solve_ivp(by_hand, (0, 20), [2, 0], method, jac=jac_by_hand, **options)
     assert (sol.nfev, sol.njev) == (expected.nfev, expected.njev)
@@ -119,7 +120,9 @@ def test_a_large_sparse_problem_needs_no_dense_matrix():
     n = 100_000  # dense, the Jacobian would take 320 GB
     u0, eye = ComponentVector(a=np.ones(n), b=np.zeros(n)), sparse.eye_array(n)
     jac = {("a", "a"): -eye, ("b", "a"): eye}
-    sol = cv.solve_ivp(lambda t, u: {"a": -u.a, "b": u.a}, (0, 1), u0, "BDF", [1], jac=jac)
+    sol = cv.solve_ivp(
+        lambda t, u: {"a": -u.a, "b": u.a}, (0, 1), u0, "BDF", [1], jac=jac, **COARSE
+    )
     np.testing.assert_allclose(sol.u[0].b, 1 - np.exp(-1), rtol=1e-2)
 
 
@@ -131,10 +134,10 @@ def test_named_sparsity_and_tolerances():
         by_hand, (0, 5), [2, 0], "BDF", args=(MU,), atol=[1e-6, 1e-9], jac_sparsity=pattern.data
     )
     for sparsity, atol in [
-        (pattern, {"v": 1e-9}),
+        (pattern, {"v": 1e-9, "pos": 1e-6}),
         (blocks, ComponentVector(v=1e-9, pos={"x": 1e-6})),
     ]:
-        options = {"args": (MU,), "atol": atol, "jac_sparsity": sparsity}
+        options = {"args": (MU,), "rtol": 1e-3, "atol": atol, "jac_sparsity": sparsity}
         same_steps(cv.solve_ivp(returning, (0, 5), U0, "BDF", **options), expected)
     with pytest.raises(KeyError, match="solve_ivp: atol.*'w'"):
         cv.solve_ivp(returning, (0, 5), U0, args=(MU,), atol={"w": 1})
@@ -208,7 +211,7 @@ def test_callbacks_run_where_the_start_is(working, method, dtype):
         assert working.name == "numpy" or u.dtype == u0.dtype
         return {"fast": -50 * u.fast, "slow": -u.slow}
 
-    sol = cv.solve_ivp(fun, (0, 1), u0, method, rtol=1e-5, dense_output=True)
+    sol = cv.solve_ivp(fun, (0, 1), u0, method, rtol=1e-5, atol=1e-6, dense_output=True)
     working.check(sol(1), [0, 0, np.exp(-1)], atol=1e-4)
     working.check(sol.u.slow, np.exp(-sol.t), atol=1e-4)
     assert sol.nfev < 400

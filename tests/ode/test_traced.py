@@ -13,7 +13,7 @@ import pytest
 
 import componentvec as cv
 from componentvec import ComponentVector
-from componentvec._ode.engines.casadi import builds, differentiable
+from componentvec._ode.engines.casadi import builds, march
 
 pytest.importorskip("casadi")
 solve = partial(cv.solve_ivp, engine="casadi", rtol=1e-9, atol=1e-12)
@@ -97,10 +97,10 @@ def test_time_runs_either_way_in_any_units(compile, method):
 
 
 def test_a_large_model_without_its_scale_gives_the_same(monkeypatch):
-    start = {"v": np.linspace(0, 1, differentiable.MANY)}
+    start = {"v": np.linspace(0, 1, march.MANY)}
     run = partial(solve, lambda t, u: np.diff(u.v, 2, prepend=1, append=0), (0, 1), start)
     unscaled = [run(method, [1], atol=3e-7).y for method in ("RK45", "Rosenbrock")]
-    monkeypatch.setattr(differentiable, "MANY", math.inf)
+    monkeypatch.setattr(march, "MANY", math.inf)
     scaled = [run(method, [1], atol=3e-7).y for method in ("RK45", "Rosenbrock")]
     np.testing.assert_allclose(unscaled, scaled, rtol=1e-13)
 

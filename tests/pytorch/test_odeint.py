@@ -80,9 +80,9 @@ def test_times_keep_their_precision(tensors, dtype, first):
 
 
 def test_the_norm_of_a_large_leaf():
-    from componentvec.torch._ode import _leaf_norm
+    from componentvec.torch._steps import leaf_norm
 
-    norm = _leaf_norm(cv.Axis(k=(), field=10**7, v=4096), "cpu")
+    norm = leaf_norm(cv.Axis(k=(), field=10**7, v=4096), "cpu")
     assert norm(torch.full((10**7 + 4097,), 1.1)).item() == pytest.approx(1.1, rel=1e-4)
 
 
@@ -98,10 +98,10 @@ def test_the_adjoint_of_a_bound_model():
 
 
 def test_the_norm_is_that_of_the_worst_leaf():
-    from componentvec.torch._ode import _leaf_norm
+    from componentvec.torch._steps import leaf_norm
 
     axis = cv.Axis(a=(), b=5, none=0, c=7, d=(2, 2), e=100)
-    norm = _leaf_norm(axis, "cpu")
+    norm = leaf_norm(axis, "cpu")
     for name in "abcde":
         y = cv.ComponentVector(torch.rand(3, axis.size), axis)
         y[name] = y[name] + 1
@@ -224,3 +224,80 @@ def test_a_field_may_be_a_jacobian(adjoint):
     options = {"adjoint": adjoint, "method": "rk4", "options": {"step_size": 0.25}}
     cvt.odeint(field, u0, [0, 1], params=p, **options)[-1].x.backward()
     assert cvt.grad(p).k.item() == pytest.approx(-math.sin(1) / 2, rel=1e-3)
+
+
+def double(value):
+    return torch.tensor(value, dtype=torch.float64)
+
+
+@pytest.mark.parametrize("adjoint", [False, True])
+@pytest.mark.parametrize("unit", [1e-12, 1, 1e12])
+@pytest.mark.parametrize(("dtype", "rel"), [(torch.float64, 1e-6), (torch.float32, 1e-3)])
+def test_the_defaults_are_right_in_any_units(unit, adjoint, dtype, rel):
+    def body(t, u, p):
+        return {"T": -0.01 * u.T, "gut": -2 * u.gut, "c": 2e-6 * u.gut - p.k * u.c}
+
+    start = cv.pack({"T": 300, "gut": unit, "c": 0}, backend="torch", dtype=dtype)
+    p = cv.ComponentVector(k=torch.tensor(1, dtype=dtype))
+    p.data.requires_grad_()
+    end = cvt.odeint(body, start, [0, 1, 3], params=p, adjoint=adjoint)[-1].c
+    end.backward()
+    fast, slow = math.exp(-6), math.exp(-3)
+    assert end.item() / unit == pytest.approx(2e-6 * (slow - fast), rel=rel)
+    assert cvt.grad(p).k.item() / unit == pytest.approx(2e-6 * (-2 * slow - fast), rel=10 * rel)
+
+
+@pytest.mark.parametrize("adjoint", [False, True])
+@pytest.mark.parametrize("times", [[0, 1], [2, 1.5, 1]])
+def test_the_function_is_called_only_within_the_span(adjoint, times):
+    seen, start = [], double(1).requires_grad_()
+
+    def slow(t, u):
+        seen.append(t.item())
+        return -1e-3 * u
+
+    options = {"adjoint": adjoint, "options": {"max_step": 9}}
+    cvt.odeint(slow, cv.ComponentVector(x=start), times, **options)[-1].x.backward()
+    assert (min(seen), max(seen)) == (min(times), max(times))
+
+
+@pytest.mark.parametrize(("adjoint", "rate"), [(False, 1e-9), (True, 1e-9), (True, 0)])
+def test_a_short_input_into_an_empty_state(adjoint, rate):
+    p = cv.ComponentVector(rate=double(rate))
+    p.data.requires_grad_()
+
+    def infusion(t, u, p):
+        return {"c": p.rate * ((t > 8) & (t < 8.25))}
+
+    end = cvt.odeint(infusion, cv.ComponentVector(c=double(0)), [0, 24], params=p, adjoint=adjoint)
+    assert end[-1].c.item() == pytest.approx(0.25 * rate, rel=1e-5, abs=0)
+    end[-1].c.backward()
+    assert cvt.grad(p).rate.item() == pytest.approx(0.25, rel=1e-5)
+
+
+def test_a_gradient_that_is_only_rounding_does_not_slow_the_adjoint():
+    torch.manual_seed(0)
+    calls, shift, weight = [], torch.zeros(1, requires_grad=True), torch.randn(4, 4)
+    weight.requires_grad_()
+
+    def field(t, u):
+        calls.append(0)
+        return {"z": torch.softmax(weight @ u.z + shift, 0), "extra": u.z.sum()}
+
+    start = cv.ComponentVector(z=torch.randn(4), extra=torch.zeros(()))
+    path = cvt.odeint(field, start, [0, 1], adjoint=True, adjoint_params=[shift, weight])
+    path[-1].z.square().sum().backward()
+    assert (abs(shift.grad) < 1e-5, len(calls) < 150) == (True, True)
+
+
+def test_a_stiff_problem_soon_ends():
+    with pytest.raises(RuntimeError, match="stiff.*solve_ivp"):
+        cvt.odeint(lambda t, u: 1e9 * (2 - u), cv.ComponentVector(x=double(1)), [0, 1])
+
+
+@pytest.mark.parametrize(
+    "options", [{"method": "rk4", "rtol": 1e-9}, {"options": {"step_size": 0.1}}], ids=str
+)
+def test_an_option_that_would_be_ignored_is_refused(options):
+    with pytest.raises(ValueError, match="has no option (rtol|step_size)"):
+        cvt.odeint(lambda t, u: -u, cv.ComponentVector(x=double(1)), [0, 1], **options)

@@ -107,8 +107,8 @@ class Torch(Backend):
     def is_tracked(self, array: Array) -> bool:
         return is_traced(array) or has_tangent(array)
 
-    def depends_on(self, result: Array, inputs: list[Array]) -> bool:
-        return not {*map(id, inputs)}.isdisjoint(map(id, leaves_behind([result])))
+    def leaves(self, result: Array) -> list[Array]:
+        return list(leaves_behind([result]))
 
     def export(self, array: Array) -> Array:
         return self.detach(array).cpu().contiguous()

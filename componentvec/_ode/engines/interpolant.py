@@ -27,6 +27,8 @@ class Interpolant:
     """
 
     unit = 1.0  # for pickles that lack it
+    #: The end of a span that the solve failed to reach. Up to there, the state is NaN.
+    unreached: float | None = None
 
     def __init__(self, ts: list[float], pieces: list[Any], unit: float = 1.0) -> None:
         self.ts, self.pieces, self.unit = np.array(ts), pieces, unit
@@ -35,7 +37,10 @@ class Interpolant:
     def __call__(self, t: Any) -> Array:
         times = np.asarray(t, float).ravel()
         inside = np.clip(times, self.t_min, self.t_max)
-        if (outside := ~(abs(times - inside) <= 1e-12 * (self.t_max - self.t_min))).any():
+        outside = lost = ~(abs(times - inside) <= 1e-12 * (self.t_max - self.t_min))
+        if self.unreached is not None:
+            outside = lost & (times != times.clip(*sorted([self.ts[0], self.unreached])))
+        if outside.any():
             raise ValueError(
                 f"solve_ivp: the time {times[outside][0]} is outside the solution, which runs "
                 f"from {self.ts[0]} to {self.ts[-1]}"
@@ -50,6 +55,7 @@ class Interpolant:
         grouped = np.hstack(parts) if parts else self._piece(0, self.ts[:1])[:, :0]
         states = np.empty_like(grouped)
         states[:, order] = grouped
+        states[:, lost] = np.nan
         return states.reshape(len(states), *np.shape(t))
 
     def _piece(self, i: int, times: Array) -> Array:

@@ -34,7 +34,7 @@ _OPTIONS = frozenset("rtol atol first_step max_step min_step jac lband uband".sp
 _ARRIVED = 1e-13
 _running = threading.local()
 # Before SciPy 1.17, LSODA keeps its state in globals.
-_KEEPS_GLOBALS = np.lib.NumpyVersion(scipy.__version__) < "1.17.0"
+KEEPS_GLOBALS = np.lib.NumpyVersion(scipy.__version__) < "1.17.0"
 _one_at_a_time = threading.Lock()
 # As on free-threaded Python. There, `warnings.filters` does not show which ones are in force.
 _FILTERS_BY_CONTEXT = getattr(sys.flags, "context_aware_warnings", False)
@@ -96,7 +96,7 @@ def _integrate(problem: Problem, times: Array) -> tuple[Array, str, int, int]:
 def _reason(problem: Problem, said: str) -> str:
     """Put a failure in the other engines' words. LSODA blames itself or the input for a blow-up."""
     if said.startswith("Illegal") and np.any(
-        (problem.start == 0) & np.equal(problem.options.get("atol", 1), 0)
+        (problem.start == 0) & np.equal(problem.options["atol"], 0)
     ):
         return "A value of the start is zero, and so is its atol."
     if said.startswith(("Excess accuracy", "Repeated convergence", "Error weight")):
@@ -108,18 +108,18 @@ def _call(problem: Problem, state: Array, times: Array) -> Any:
     if getattr(_running, "now", False):
         raise RuntimeError(f"{_OP} cannot run inside another such solve; give one another engine")
     fun, option = problem.limited, problem.options.get
-    jac, rtol, max_step = option("jac"), option("rtol", 1e-3), option("max_step")
+    jac, rtol, max_step = option("jac"), problem.options["rtol"], option("max_step")
     if problem.span[1] < problem.span[0]:
         fun, jac = _backward(fun), jac and _backward(jac)
     if not _FILTERS_BY_CONTEXT:
         _silence_failures()
     _running.now = True
     try:
-        return (_guarded_odeint if _KEEPS_GLOBALS or _FILTERS_BY_CONTEXT else integrate.odeint)(
+        return (_guarded_odeint if KEEPS_GLOBALS or _FILTERS_BY_CONTEXT else integrate.odeint)(
             fun, state, times, problem.args, jac, ml=option("lband"), mu=option("uband"),
             tcrit=times[-1:], tfirst=True, full_output=True, mxstep=10 * STALL,
             rtol=max(rtol, FINEST) if isinstance(rtol, float) else np.maximum(rtol, FINEST),
-            atol=option("atol", 1e-6), h0=option("first_step") or 0, hmin=option("min_step") or 0,
+            atol=option("atol"), h0=option("first_step") or 0, hmin=option("min_step") or 0,
             hmax=0 if max_step in (None, math.inf) else max_step,
         )  # fmt: skip
     finally:
@@ -143,7 +143,7 @@ def _silence_failures() -> None:
 
 def _guarded_odeint(*args: Any, **options: Any) -> Any:
     with ExitStack() as stack:
-        if _KEEPS_GLOBALS:
+        if KEEPS_GLOBALS:
             stack.enter_context(_one_at_a_time)
         if _FILTERS_BY_CONTEXT:
             quiet = warnings.catch_warnings(action="ignore", category=integrate.ODEintWarning)

@@ -12,14 +12,18 @@ import numpy as np
 from scipy.optimize import OptimizeResult
 
 from ..._backends import Array
+from ..._tracing.corners import Timing
 from ..._tracing.tape import Recording
 from .budget import Budget
-from .interpolant import constant
+from .interpolant import SAME_TIME, constant
 
 _MESSAGES = {
     0: "The solver successfully reached the end of the integration interval.",
     1: "A termination event occurred.",
 }
+_SCIPYS = frozenset(
+    "events dense_output vectorized first_step min_step jac jac_sparsity lband uband".split()
+)
 NOT_FINITE = "The state is not finite."
 #: At a singularity, LSODA goes on with steps too short to change the time. This many end it.
 STALL = 1000
@@ -35,10 +39,7 @@ class Traced(NamedTuple):
     """What the traced engine works out once for a solve."""
 
     recording: Recording
-    method: str
-    rtol: float
-    #: What stands for each value's `atol`.
-    scale: Array
+    timing: Timing
     compile: bool
 
 
@@ -63,6 +64,10 @@ class Problem(NamedTuple):
     #: Between jumps, the first and the last time that the function may see. `fun` keeps to them.
     inside: tuple[float, float] = (-math.inf, math.inf)
     traced: Traced | None = None
+    #: The user's time is this multiple of the problem's.
+    unit: float = 1.0
+    #: If its `atol` and method are only a first guess, this gives a problem that has the real ones.
+    settled: Callable[[], Problem] | None = None
 
     @property
     def is_instant(self) -> bool:
@@ -72,7 +77,11 @@ class Problem(NamedTuple):
     @property
     def limited(self) -> Callable[..., Array]:
         """The function, held to the budget."""
-        return self.fun if self.budget is None else self.budget.limiting(self.fun)
+        return self.fun if self.budget is None else self.budget.limiting(self.fun, self.unit)
+
+    def in_the_end(self) -> Problem:
+        """Return a problem that has the method, the tolerances and the budget to use."""
+        return self if self.settled is None else self.settled()
 
     def grid(self) -> tuple[Array, slice]:
         """Return `t_eval` with the ends of the span, as new doubles, and its own place in that."""
@@ -92,7 +101,8 @@ class Problem(NamedTuple):
             options = {name: getattr(self, name) or None for name in flags} | options
         for name in options:
             if name not in allowed and options[name] is not None:
-                raise ValueError(f"{op} has no {name}; engine='scipy' takes all of SciPy's options")
+                hint = "; engine='scipy' has" if name in _SCIPYS else ""
+                raise ValueError(f"{op} has no {name}{hint}")
         if self.start.dtype.kind == "c" or not self.start.size:
             raise ValueError(f"{op} takes no complex or empty state; engine='scipy' does")
         for name in ("rtol", "atol"):
@@ -107,6 +117,21 @@ class Problem(NamedTuple):
         for name in ("first_step", "max_step"):
             if options.get(name) is not None and not options[name] > 0:
                 raise ValueError(f"{op}: {name} must be positive, got {options[name]}")
+
+
+def interior(start: float, stop: float, origin: float) -> tuple[float, float]:
+    """Return the first and last time that no rounding can confuse with the ends of a piece.
+
+    A function that switches at an end is called between these only, so the piece sees its own
+    side of the switch, whether that is written ``t < 5.1``, ``t <= 5.1`` or ``t % 5 < 0.1``.
+    """
+    low, high = (
+        SAME_TIME * (max(abs(end), abs(origin)) or min(stop - start, 1.0)) for end in (start, stop)
+    )
+    if math.isinf(stop):
+        return start + low, stop
+    middle = (start + stop) / 2
+    return min(start + low, middle), max(stop - high, middle)
 
 
 def all_finite(state: Array) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import re
 from functools import lru_cache
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
+from ..._axis.paths import listing
 from ..._backends import Array
 from .budget import calls_left
 from .gaps import Gaps
@@ -18,6 +20,35 @@ from .problem import NOT_FINITE, STALL, Problem, all_finite, while_finite
 from .spans import on_any_span
 
 _METHODS = {name: getattr(integrate, name) for name in "RK23 RK45 DOP853 Radau BDF LSODA".split()}
+#: Every problem has these, so a method of the user's own gets only those that it names.
+_OURS = ("rtol", "atol", "max_step")
+
+
+def check_options(method: Any, options: dict[str, Any]) -> None:
+    """Refuse an option that one of SciPy's methods would ignore."""
+    cls = _METHODS.get(method, method) if isinstance(method, str | type) else None
+    if cls not in _METHODS.values():
+        return
+    for name in options.keys() - options_of(cls):
+        others = [other for other, taker in _METHODS.items() if name in options_of(taker)]
+        hint = f"only {listing(others)} can take it" if others else "nor has any other of SciPy's"
+        raise ValueError(f"solve_ivp: the method {cls.__name__!r} has no option {name}; {hint}")
+    if "jac" in options and "jac_sparsity" in options:
+        raise ValueError("solve_ivp: jac_sparsity is for finding a Jacobian, so drop it or jac")
+
+
+def method_taking(options: dict[str, Any]) -> str | None:
+    """Return the method that some options ask for, or None if RK45 takes them all."""
+    if not options.keys().isdisjoint(["lband", "uband", "min_step"]):
+        return "LSODA"
+    return None if options.keys().isdisjoint(["jac", "jac_sparsity"]) else "BDF"
+
+
+@lru_cache
+def options_of(cls: type) -> frozenset[str]:
+    parameters = [p for base in cls.__mro__ for p in inspect.signature(base).parameters.values()]
+    names = {p.name for p in parameters if p.default is not p.empty}
+    return frozenset(names - {"support_complex", "vectorized"})
 
 
 @on_any_span
@@ -25,6 +56,7 @@ def solve(problem: Problem) -> Any:
     method, options = "RK45" if problem.method is None else problem.method, problem.options
     method = cls = _METHODS.get(method, method)
     if isinstance(cls, type) and issubclass(cls, integrate.OdeSolver):
+        options = {k: v for k, v in options.items() if k in options_of(cls) or k not in _OURS}
         if issubclass(cls, (integrate.Radau, integrate.BDF)) and np.ndim(options.get("rtol", 0)):
             method = _with_rtol_per_value(cls)
         method = _guarded(method)
@@ -70,12 +102,28 @@ def _with_rtol_per_value(cls: Any) -> Any:
     return Method
 
 
+class _GaveUp(Exception):
+    pass
+
+
+class _Raising(dict[int, str]):
+    """LSODA looks up why it failed in order to warn. The result says so, if no pass cures it."""
+
+    def get(self, code: Any, default: Any = None) -> Any:
+        raise _GaveUp(super().get(code, default))
+
+
 @lru_cache
 def _guarded(cls: Any) -> Any:
     """Turn NaN or a stall into a failure. SciPy's methods may loop for ever, raise, or go on."""
 
     class Method(cls):  # type: ignore[misc]
         status: str
+
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options)
+            if lsoda := getattr(getattr(self, "_lsoda_solver", None), "_integrator", None):
+                lsoda.messages = _Raising(lsoda.messages)
 
         def step(self) -> Any:
             try:
@@ -90,6 +138,9 @@ def _guarded(cls: Any) -> Any:
                 else:
                     self.status = "failed"
                     return self.TOO_SMALL_STEP
+            except _GaveUp as error:
+                self.status = "failed"
+                return str(error)
             except (ValueError, RuntimeError) as error:
                 # These come from the dense and the sparse factorization of a Jacobian.
                 if not re.search("infs or NaNs|exactly singular", str(error)):

@@ -80,7 +80,7 @@ def _in_units_of(unit: float, problem: Problem) -> Problem:
         options["jac"] = rate(jac) if callable(jac) else unit * jac
     first, last = (min(max(end / unit, -FAR), FAR) for end in problem.span)
     return problem._replace(
-        fun=rate(problem.fun), span=(first, last), options=options,
+        fun=rate(problem.fun), span=(first, last), options=options, unit=unit,
         t_eval=None if problem.t_eval is None else problem.t_eval.astype(float) / unit,
         events=[event(function) for function in problem.events or ()],
     )  # fmt: skip

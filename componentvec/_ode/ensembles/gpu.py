@@ -8,13 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from ..._axis.nodes import Shape
 from ..._backends import NUMPY, Array, get_backend
+from ..._callbacks.bridge import to_host
 from ..._containers.container import Container, wrap
 from ..._dtypes import KINDS, Kind
 from ..._packing.places import Place, convert, place_of
 from ..._tracing.recorder import Varying
 from ..._tracing.tape import Recording
+from ..engines.budget import Budget
 from ..engines.casadi import kernel
+from ..engines.casadi.course import corners_within
+from ..engines.casadi.integrator import Stepping
+from ..engines.problem import Problem
 from ..posing import Posed
 from .members import OP, Inputs
 from .sharing import agrees
@@ -24,6 +30,8 @@ _OP = f"{OP} on a GPU"
 _INSTEAD = "bring the batch to the host with to('cpu')"
 #: Each value of the member that stands for the real ones, which must not be fetched.
 _STAND_IN = 0.8
+#: Nothing can watch a thread, so one that is left to the defaults fails after this many calls.
+MAX_CALLS = 2_000_000
 _AS_SYMBOLS = (
     f"{_OP} records the vectors in args as symbols, like the state. If the function needs their "
     f"numbers, {_INSTEAD}"
@@ -63,7 +71,7 @@ def solve_on_gpu(
         error.add_note(_AS_SYMBOLS)
         raise
     assert problem.traced is not None
-    if problem.traced.method != "RK45":
+    if Stepping.of(problem).method != "RK45":
         raise ValueError(f"{_OP} has only the method 'RK45'; for a stiff model, {_INSTEAD}")
     if len(problem.traced.recording.graph.nodes) > kernel.MAX_NODES:
         raise ValueError(
@@ -79,7 +87,13 @@ def solve_on_gpu(
     device = cupy.device(place.location)
     arrays = [None if x._backend is NUMPY else _on_cupy(x) for x in vectors]
     dtype = "float32" if place.dtype == "float32" else "float64"
-    states, success = kernel.launch(problem, *_stops(posed), arrays, shape, device, dtype)
+    if posed.defaults.are_open and problem.budget is None:
+        problem = problem._replace(budget=Budget(MAX_CALLS))
+    stops, increments = _stops(posed)
+    corners = _corners(problem, vectors[1:], shape, stops)
+    states, success = kernel.launch(
+        problem, _shares(posed), corners, stops, increments, arrays, shape, device, dtype
+    )
     if advance is not None:
         cupy.call(states, lambda: cupy.xp.cuda.get_current_stream().synchronize())
         advance(math.prod(shape))
@@ -97,6 +111,26 @@ def _on_cupy(x: Container) -> Array:
     if backend.dtype_of(data) not in ("float32", "float64"):
         data = backend.cast(data, "float64")
     return convert(data, backend, OP, "cupy", None, None)[0]
+
+
+def _shares(posed: Posed) -> Array:
+    """Return the share of each value's size that is its `atol`, or zero where that is given."""
+    tolerances = posed.defaults.tolerances
+    shares = np.where(tolerances.is_followed, tolerances.share, np.zeros(tolerances.axis.size))
+    return posed.defaults.with_atol(posed.problem, shares).options["atol"]
+
+
+def _corners(problem: Problem, vectors: list[Any], shape: Shape, stops: list[kernel.Stop]) -> Array:
+    """If they depend on the members' values, those are fetched, which waits for the device."""
+    assert problem.traced is not None
+    numbers, width = problem.traced.recording.inputs, sum(x._axis.size for x in vectors)
+    inputs = numbers[None]
+    if min(problem.traced.timing.inputs.values(), default=width) < width and math.prod(shape):
+        parts = [*[to_host(x._data) for x in vectors], numbers[width:]]
+        inputs = np.concatenate([np.broadcast_to(x, (*shape, x.shape[-1])) for x in parts], -1)
+    ends = np.array([stops[0].time, stops[-1].time])
+    found = corners_within(problem, inputs.reshape(math.prod(inputs.shape[:-1]), -1), ends)
+    return found if ends[0] <= ends[1] else -np.sort(-found)
 
 
 def _stops(posed: Posed) -> tuple[list[kernel.Stop], list[Array]]:

@@ -16,6 +16,7 @@ from ..._callbacks.failures import note_failure
 from ..._derivatives import sensitivities
 from ..._dtypes import host_dtype
 from ..._warn import warn_caller
+from ..sizes import SAMPLES
 from .chunk import Solved, member_name, solve_chunk
 from .members import OP, Inputs, Members
 from .sharing import can_share
@@ -44,7 +45,7 @@ def solve_on_host(
     if task.engine == "casadi" and count:
         task = task._replace(is_shared=can_share(task, members.chunk(range(1))))
 
-    width = math.prod(states.shape[1:]) + sum(x.axis.size for x in members.batches)
+    width = (len(task.t_eval) + len(SAMPLES)) * size + sum(x.axis.size for x in members.batches)
     most = min(_COMPILED_CHUNK if task.compile else _CHUNK, _CHUNK_VALUES // (width or 1))
     step = max(1, most if executor is None and advance is None else min(most, count // _PARTS))
     spans = (range(i, min(i + step, count)) for i in range(0, count, step))

@@ -8,13 +8,13 @@ import numpy as np
 
 from ..._axis.layout import Axis
 from ..._axis.nodes import Shape
-from ..._backends import NUMPY, Array, Device, backend_of, get_backend
+from ..._backends import NUMPY, Array, Device, get_backend
 from ..._backends.base import on_host
 from ..._callbacks.bridge import as_vector, to_device
+from ..._callbacks.gradients import refuse_gradients
 from ..._containers.container import Container, wrap
 from ..._dtypes import KINDS, Kind
 from ..._packing.places import Place, place_of
-from ..._packing.trees import Packed, items_of
 
 OP = "solve_ensemble"
 
@@ -35,8 +35,7 @@ def is_batch(value: Any) -> bool:
 def read_inputs(u0: Any, args: tuple[Any, ...]) -> Inputs:
     start = as_vector(u0, OP)
     named = {"u0": start} | {f"args[{i}]": arg for i, arg in enumerate(args)}
-    for name, value in named.items():
-        _refuse_gradients(value, name)
+    refuse_gradients(OP, named)
     batches = {name: value for name, value in named.items() if is_batch(value)}
     shapes = {name: tuple(value._data.shape[:-1]) for name, value in batches.items()}
     try:
@@ -59,19 +58,6 @@ def read_inputs(u0: Any, args: tuple[Any, ...]) -> Inputs:
     if KINDS[dtype] < Kind.FLOAT or KINDS[dtype] > max(KINDS[own], Kind.FLOAT):
         dtype = backend.default_float()
     return Inputs(start, args, shape, place._replace(dtype=backend.solver_dtype(dtype)))
-
-
-def _refuse_gradients(value: Any, name: str, depth: int = 0) -> None:
-    value = value._data if isinstance(value, Packed) else value
-    if (backend := backend_of(value)) is not None:
-        if backend.is_tracked(value):
-            raise TypeError(
-                f"{OP}: no gradient flows through an ensemble, but {name} requires one. Detach it, "
-                "or solve with componentvec.torch.odeint or diffrax. In a fit, pass jac='2-point'"
-            )
-    elif depth < 8:
-        for _, part in items_of(value) or ():
-            _refuse_gradients(part, name, depth + 1)
 
 
 class Rows(NamedTuple):

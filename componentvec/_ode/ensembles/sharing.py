@@ -10,10 +10,11 @@ import numpy as np
 from ..._backends import Array
 from ..._callbacks.bridge import to_host
 from ..._dtypes import KINDS, Kind
+from ..._tracing.corners import timing_of
 from ..._tracing.folding import evaluate, fold
 from ..._tracing.recorder import Varying
 from ..._tracing.tape import Recording
-from ..engines.problem import Traced
+from ..engines.problem import Problem
 from ..posing import Posed
 from .members import Members, Rows
 from .task import Task
@@ -22,14 +23,16 @@ from .task import Task
 SAME = 1e-5
 
 
-def record_all(task: Task, posed: Posed, members: Members) -> Traced:
-    """Return a recording with a row of inputs for each member."""
+def record_all(task: Task, posed: Posed, members: Members) -> Problem:
+    """Return the problem with a recording that has a row of inputs for each member."""
     varying = tuple(Varying(x.axis, x.cls) if type(x) is Rows else x for x in members.args)
-    traced = task.record(posed, posed.problem, varying).traced
-    assert traced is not None
+    problem = task.record(posed, posed.problem, varying)
+    assert problem.traced is not None
     floats = [x.data if x.data.dtype.kind == "f" else x.data.astype(float) for x in members.batches]
     columns = [column for data in floats for column in np.ascontiguousarray(data.T)]
-    return traced._replace(recording=fold(traced.recording, columns, len(members.start.data)))
+    recording = fold(problem.traced.recording, columns, len(members.start.data))
+    traced = problem.traced._replace(recording=recording, timing=timing_of(recording.graph))
+    return problem._replace(traced=traced)
 
 
 def can_share(task: Task, sample: Members) -> bool:
@@ -41,7 +44,8 @@ def can_share(task: Task, sample: Members) -> bool:
         return False
     posed = task.pose(sample.start.vector(to_host(sample.start.data[0])), sample.args_of(0))
     with suppress(TypeError, ValueError):  # a member's own recording raises these again, if true
-        graph, inputs = record_all(task, posed, sample).recording
+        traced: Any = record_all(task, posed, sample).traced
+        graph, inputs = traced.recording
         return not sample.batches or agrees(task, posed, Recording(graph, inputs[0]))
     return False
 

@@ -13,6 +13,7 @@ from scipy.optimize import OptimizeResult
 
 from ..._backends import NUMPY, Array, backend_of
 from ..._backends.base import on_host
+from ..._callbacks.gradients import refuse_gradients
 from ..._callbacks.progress import bar
 from ..._containers.container import wrap
 from ..._containers.vector import ComponentVector
@@ -106,6 +107,7 @@ def solve_ensemble(
         )
     if is_record(args):
         raise TypeError(f"{OP}: args must be a tuple, as in args=(p,), got {type(args).__name__}")
+    refuse_gradients(OP, {"t_span": t_span, "t_eval": t_eval})
     inputs = read_inputs(u0, as_tuple(args, OP))
     times = np.array(on_host(t_eval, library) if (library := backend_of(t_eval)) else t_eval)
     if times.ndim != 1:

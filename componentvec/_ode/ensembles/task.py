@@ -10,7 +10,6 @@ import numpy as np
 from ..._backends import Array
 from ..._callbacks.rhs import RightHandSide
 from ..._errors import reported_as
-from ..engines import casadi
 from ..engines.problem import Problem
 from ..jumps import Jump, pieces
 from ..posing import Posed, pose
@@ -46,7 +45,7 @@ class Task(NamedTuple):
 
     def record(self, posed: Posed, problem: Problem, varying: Any = None) -> Problem:
         rhs = RightHandSide(self.fun, posed.bridge.axis, self.inplace, OP)
-        return casadi.prepare(problem, rhs, self.compile, varying)
+        return posed.record(problem, rhs, self.compile, varying)
 
 
 class Leg(NamedTuple):

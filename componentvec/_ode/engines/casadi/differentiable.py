@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from ...._backends import Array
 from ...._tracing.tape import Graph, Source
 from ..budget import Budget
-from ..problem import Problem
-from .builds import MAX_BUILDS, stepper_for
-from .integrator import HEADER, scale_for
-from .march import March
-from .variational import Pattern
+from ..problem import FINEST, Problem
+from .builds import MAX_BUILDS
+from .integrator import Stepping, scale_for
+from .march import integrate
 
 #: Directions are integrated together while their count times the graph's nodes is at most this.
 #: A compiler then takes up to about ten seconds.
@@ -32,37 +31,6 @@ NEARLY = 0.01
 #: A repeat may take this many times the calls so far, beyond `FEW_CALLS`. If it needs more, what
 #: was enlarged is rounding.
 EFFORT, FEW_CALLS = 10, 100_000
-#: From this many states on, the model takes longer than the clock that CasADi reads at each call.
-MANY = 100
-
-
-def march(problem: Problem, times: Array, budget: Budget | None) -> tuple[Array, int]:
-    """Return the states at the times that are reached, and the calls of the model."""
-    assert problem.traced is not None
-    (_, inputs), _, _, scale, _ = problem.traced
-    return _march(problem, (), times, problem.start, scale, inputs, budget)
-
-
-def _march(
-    problem: Problem,
-    pattern: Pattern,
-    times: Array,
-    start: Array,
-    scale: Array,
-    inputs: Array,
-    budget: Budget | None,
-) -> tuple[Array, int]:
-    assert problem.traced is not None
-    (graph, _), method, rtol, _, compile = problem.traced
-    # Scaling takes the virtual machine a fifth of its time, and building for one `atol` is quick.
-    atol = None if compile or len(scale) < MANY or np.ptp(scale) else scale.item(0)
-    scale = scale if atol is None else np.ones_like(scale)
-    march = March(
-        stepper_for(graph, method, rtol, compile, pattern, atol),
-        np.concatenate([[0.0] * HEADER, scale, inputs]),
-        problem.inside, problem.options.get("max_step") or math.inf, budget,
-    )  # fmt: skip
-    return march.through(times, start / scale) * scale, march.calls
 
 
 class Differentiable:
@@ -70,11 +38,24 @@ class Differentiable:
 
     def __init__(self, problem: Problem, times: Array) -> None:
         assert problem.traced is not None
-        (self.graph, self.inputs), self.method, self.rtol, self.scale, _ = problem.traced
+        self.graph, self.inputs = problem.traced.recording
         self.problem, self.times = problem, times
         self.form = self.graph, times.tobytes(), problem.inside
         self.numbers = np.concatenate([problem.start, self.inputs])
-        self.limit = math.inf if problem.budget is None else problem.budget.limit
+        self.rtol = max(float(problem.options["rtol"]), FINEST)
+
+    @cached_property
+    def stepping(self) -> Stepping:
+        return Stepping.of(self.problem.in_the_end())
+
+    @cached_property
+    def limit(self) -> float:
+        budget = self.problem.in_the_end().budget
+        return math.inf if budget is None else budget.limit
+
+    @property
+    def scale(self) -> Array:
+        return self.stepping.scale
 
     @property
     def is_smooth(self) -> bool:
@@ -93,19 +74,19 @@ class Differentiable:
         return MAX_WORK // len(self.graph.nodes)
 
     def finer(self, rtol: float) -> Differentiable:
-        assert self.problem.traced is not None
         if rtol >= self.rtol:
             return self
+        found = Differentiable(self.problem, self.times)
         scale = scale_for(self.scale * (rtol / self.rtol), self.graph.size)
-        traced = self.problem.traced._replace(rtol=rtol, scale=scale)
-        found = Differentiable(self.problem._replace(traced=traced), self.times)
+        found.rtol, found.stepping = rtol, Stepping(self.stepping.method, rtol, scale)
         found.limit = self.limit * (self.rtol / rtol) ** (1 / 3)  # as steps grow at low order
         return found
 
     def run(self, move: Array | None = None) -> Array | None:
         numbers = self.numbers if move is None else self.numbers + move
         start, inputs = numbers[: self.graph.size], numbers[self.graph.size :]
-        found = _march(self.problem, (), self.times, start, self.scale, inputs, Budget(self.limit))
+        budget = Budget(self.limit)
+        found = integrate(self.problem, self.stepping, (), self.times, start, inputs, budget)
         return self._whole(found[0])
 
     def follow(self, directions: Array) -> tuple[Array, Array] | None:
@@ -126,7 +107,7 @@ class Differentiable:
             if faint.any():  # a state that moves gets steps that suit its sensitivities too
                 is_at_rest = np.ptp(scaled[:, 0], axis=0) < JITTER * (1 + self.rtol * heights[0])
                 # An explicit method is also unstable at the steps that only other states ask for.
-                is_explicit = self.method == "RK45"
+                is_explicit = self.stepping.method == "RK45"
                 faint &= is_at_rest[heights[1:].argmax(1)] if is_explicit else is_at_rest.all()
             if not faint.any():
                 break
@@ -143,12 +124,12 @@ class Differentiable:
         may_move = (
             np.ones(moves.shape, bool) if count == 1 or moves.size <= ANY_INPUT else moves != 0
         )
-        states, calls = _march(
+        states, calls = integrate(
             self.problem,
+            self.stepping._replace(scale=np.tile(self.scale, 1 + count)),
             tuple(tuple(row.nonzero()[0].tolist()) for row in may_move),
             self.times,
             np.concatenate([self.problem.start, directions[:, :size].ravel()]),
-            np.tile(self.scale, 1 + count),
             np.concatenate([self.inputs, moves[may_move]]),
             Budget(limit),
         )

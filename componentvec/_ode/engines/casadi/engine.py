@@ -9,10 +9,12 @@ import numpy as np
 
 from ...._callbacks.rhs import RightHandSide
 from ...._derivatives import sensitivities
+from ...._tracing.corners import timing_of
 from ...._tracing.recorder import record_rhs
-from ..problem import FINEST, Problem, Traced, outcome, while_finite
-from .differentiable import Differentiable, march
-from .integrator import METHODS, scale_for
+from ..problem import Problem, Traced, outcome, while_finite
+from .differentiable import Differentiable
+from .integrator import METHODS
+from .march import march
 from .replay import library
 
 _OP = "solve_ivp: engine='casadi'"
@@ -36,7 +38,7 @@ def prepare(
         raise ValueError(f"{_OP} has no method {method!r}, only 'RK45' and 'Rosenbrock'")
     if problem.t_eval is None:
         raise ValueError(f"{_OP} does not report its steps, so give the times in t_eval")
-    rtol, atol = problem.options.get("rtol", 1e-3), problem.options.get("atol", 1e-6)
+    rtol, atol = problem.options["rtol"], problem.options["atol"]
     if not isinstance(rtol, float) and np.ndim(rtol):
         raise ValueError(f"{_OP} takes one rtol for all values; atol may differ between them")
     if not (0 < atol < math.inf if isinstance(atol, float) else _are_positive(atol)):
@@ -49,11 +51,7 @@ def prepare(
         lambda: problem.fun(first, start.copy(), *args),
         once=sensitivities.is_repeating(),
     )
-    traced = Traced(
-        recording, getattr(method, "__name__", method), max(float(rtol), FINEST),
-        scale_for(atol, len(start)), compile,
-    )  # fmt: skip
-    return problem._replace(traced=traced)
+    return problem._replace(traced=Traced(recording, timing_of(recording.graph), compile))
 
 
 def _are_positive(atol: Any) -> bool:
@@ -66,7 +64,7 @@ def solve(problem: Problem) -> Any:
     if sensitivities.is_wanted():
         states = sensitivities.answer(Differentiable(problem, times))
     if states is None:
-        states, calls = march(problem, times, problem.budget)
+        states, calls = march(problem, times)
     status, y = 0 if len(states) == len(times) else -1, states[rows]
     t = problem.t_eval[: len(y)]  # type: ignore[index]
     return while_finite(outcome(t, y.T, status, STUCK if status else "", calls, None, None))

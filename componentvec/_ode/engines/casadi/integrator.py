@@ -8,11 +8,12 @@ Its parameters are the `HEADER`, then the scale of each value, then the model's 
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...._backends import Array
+from ..problem import FINEST, Problem
 from .replay import Model, library
 
 METHODS = {"RK45": "erk", "Rosenbrock": "rosenbrock"}
@@ -22,7 +23,20 @@ HEADER = 3
 #: The steps in one call, which Ctrl-C must wait for. An interval that needs more is split.
 MAX_STEPS = 2000
 #: A smaller `atol` counts as this one, so that the scaled state and its square cannot overflow.
-_LEAST_SCALE = 1e-100
+LEAST_SCALE = 1e-100
+
+
+class Stepping(NamedTuple):
+    method: str
+    rtol: float
+    #: What stands for each value's `atol`.
+    scale: Array
+
+    @classmethod
+    def of(cls, problem: Problem) -> Stepping:
+        method, options = problem.method or "RK45", problem.options
+        scale = scale_for(options["atol"], len(problem.start))
+        return cls(getattr(method, "__name__", method), max(float(options["rtol"]), FINEST), scale)
 
 
 def integrator(
@@ -58,5 +72,5 @@ def integrator(
 def scale_for(atol: Any, size: int) -> Array:
     """Round each `atol` down to a power of two, by which a value divides exactly."""
     if isinstance(atol, float):
-        return np.array([math.ldexp(0.5, math.frexp(max(atol, _LEAST_SCALE))[1])]).repeat(size)
-    return np.ldexp(np.full(size, 0.5), np.frexp(np.maximum(atol, _LEAST_SCALE))[1])
+        return np.array([math.ldexp(0.5, math.frexp(max(atol, LEAST_SCALE))[1])]).repeat(size)
+    return np.ldexp(np.full(size, 0.5), np.frexp(np.maximum(atol, LEAST_SCALE))[1])

@@ -19,7 +19,7 @@ from ...._tracing.tape import INPUT, Graph
 from ..interpolant import SAME_TIME
 from ..problem import Problem
 from .builds import MAX_BUILDS
-from .integrator import HEADER, integrator
+from .integrator import HEADER, LEAST_SCALE, Stepping, integrator
 from .march import MAX_DEPTH, PARTS
 from .replay import replay
 from .steppers import generated
@@ -27,6 +27,8 @@ from .steppers import generated
 #: The most nodes in a graph. A thread keeps all of its member in its own small memory.
 MAX_NODES = 5000
 _BLOCK = 64
+#: An interval may take this many calls to follow a value down, and this many tries to find a size.
+_FEW_CALLS, _TRIES = 50_000, 4
 
 
 class Stop(NamedTuple):
@@ -58,10 +60,10 @@ __shared__ double calls[{_BLOCK}];
 """
 _AFTER = """
 struct Stop { double time, low, high, jumps, rows; };
-struct Plan { double max_step, max_calls, stops, rows, dims, sources, is_single; };
+struct Plan { double max_step, max_calls, stops, rows, dims, sources, is_single, corners, own; };
 
 /* Take the scaled state `y` from `t` to a stop, in shorter intervals where a longer one fails. */
-bool cross(double t, const Stop &stop, const Plan &plan, double *y, double *p) {
+bool cross(double t, const Stop &stop, const Plan &plan, double max_calls, double *y, double *p) {
     const double *arg[SZ_ARG] = {0};
     double *res[SZ_RES] = {0}, w[SZ_W + 1], next[SIZE], length = fabs(stop.time - t);
     const double shortest = length * SHORTEST;
@@ -75,7 +77,7 @@ bool cross(double t, const Stop &stop, const Plan &plan, double *y, double *p) {
         p[2] = end - t;
         arg[0] = y, arg[2] = p, res[0] = next;
         bool has_failed = end == t || step(arg, res, iw, w, 0);
-        if (calls[threadIdx.x] > plan.max_calls) return false;
+        if (calls[threadIdx.x] > max_calls) return false;
         if (has_failed) {
             length = fabs(p[2]);
             if (length <= fmax(shortest, SAME_TIME * fmax(fabs(t), fabs(end)))) return false;
@@ -84,6 +86,69 @@ bool cross(double t, const Stop &stop, const Plan &plan, double *y, double *p) {
             for (int i = 0; i < SIZE; i++) y[i] = next[i];
             t = end, length *= 2;
         }
+    }
+    return true;
+}
+
+/* A member's own state. `peak` is negative once the value has changed its sign. */
+struct Member { double y[SIZE], peak[SIZE]; bool is_coarse; };
+
+/* Cross with the `atol` that is given, or else with `share` of each value's size. That follows a
+   value down while it keeps its sign, unless rounding makes that too slow. */
+bool follow(double t, const Stop &stop, const Plan &plan, const double *given, const double *share,
+            Member &m, double *p) {
+    double z[SIZE], guess[SIZE], *scale = p + HEADER, least = INFINITY;
+    bool follows = false;
+    for (int i = 0; i < SIZE; i++) {
+        m.peak[i] = copysign(fmax(fabs(m.peak[i]), fabs(m.y[i])), m.peak[i]);
+        if (m.peak[i] != 0) least = fmin(least, fabs(m.peak[i]));
+        follows = follows || share[i] > 0;
+    }
+    for (int i = 0; i < SIZE; i++) guess[i] = least < INFINITY ? least : 1;
+    for (int tries = 1;; tries++) {
+        for (int i = 0; i < SIZE; i++) {
+            double size = m.is_coarse || m.peak[i] < 0 || m.y[i] == 0 ? m.peak[i] : m.y[i];
+            size = size != 0 ? fabs(size) : guess[i];
+            scale[i] = share[i] > 0 ? fmax(share[i] * size, LEAST_SCALE) : given[i];
+            z[i] = m.y[i] / scale[i];
+        }
+        const bool may_give_way = follows && !m.is_coarse;
+        const double most = fmin(plan.max_calls, may_give_way ? calls[threadIdx.x] + FEW : INFINITY);
+        if (!cross(t, stop, plan, most, z, p)) {
+            if (!may_give_way || calls[threadIdx.x] > plan.max_calls) return false;
+            m.is_coarse = true;
+            continue;
+        }
+        bool is_faint = false;
+        for (int i = 0; i < SIZE; i++) {
+            if (share[i] > 0 && m.peak[i] == 0 && z[i] != 0 && fabs(z[i]) * RTOL < 1) {
+                guess[i] = fmax(fabs(z[i]), 1.0) * scale[i], is_faint = true;
+            }
+        }
+        if (!is_faint || tries >= TRIES) break;
+    }
+    for (int i = 0; i < SIZE; i++) {
+        if (z[i] * m.y[i] < 0) m.peak[i] = -fabs(m.peak[i]);
+        m.y[i] = z[i] * scale[i];
+    }
+    return true;
+}
+
+/* Go to a stop by way of the corners. They are in the order of the solve, and then NaN. */
+bool reach(double t, const Stop &stop, const Plan &plan, const double *given, const double *share,
+           const double *corners, int &passed, Member &m, double *p) {
+    const double way = stop.time < t ? -1 : 1;
+    while (t != stop.time) {
+        while (passed < plan.corners && way * corners[passed] <= way * t) passed++;
+        const double behind = passed ? corners[passed - 1] : NAN;
+        const double ahead = passed < plan.corners ? corners[passed] : NAN;
+        const double low = way > 0 ? behind : ahead, high = way > 0 ? ahead : behind;
+        Stop part = stop;
+        if (way * ahead < way * stop.time) part.time = ahead;
+        part.low = fmax(stop.low, low + SAME_TIME * fmax(fabs(low), fabs(part.time - t)));
+        part.high = fmin(stop.high, high - SAME_TIME * fmax(fabs(high), fabs(part.time - t)));
+        if (!follow(t, part, plan, given, share, m, p)) return false;
+        t = part.time;
     }
     return true;
 }
@@ -103,34 +168,40 @@ __global__ void ensemble(long long members, const double *table, void *out, bool
     const long long member = (long long)blockIdx.x * blockDim.x + threadIdx.x;
     if (member >= members) return;
     const Plan plan = *(const Plan *)table;
-    const double *shared = (const double *)((const Plan *)table + 1), *scale = shared + HEADER;
-    const Stop *stops = (const Stop *)(shared + SZ_P + SIZE);
+    const double *shared = (const double *)((const Plan *)table + 1), *given = shared + HEADER;
+    const double *share = shared + SZ_P + SIZE, *corners = share + SIZE;
+    const long long width = plan.corners;
+    const Stop *stops = (const Stop *)(corners + width * (plan.own ? members : 1));
+    corners += plan.own ? width * member : 0;
     const int dims = plan.dims;
     const long long *shape = (const long long *)(stops + (long long)plan.stops);
     const long long *source = shape + dims;
 
-    double y[SIZE], p[SZ_P], *unfilled = p + HEADER + SIZE;
+    Member m = {};
+    double *y = m.y, p[SZ_P], *unfilled = p + HEADER + SIZE;
     for (int i = 0; i < SZ_P; i++) p[i] = shared[i];
     for (int i = 0; i < SIZE; i++) y[i] = shared[SZ_P + i];
     gather(y, source, shape, dims, member);
     for (int k = 1; k < plan.sources; k++) {
         unfilled = gather(unfilled, source += 4 + dims, shape, dims, member);
     }
-    for (int i = 0; i < SIZE; i++) y[i] /= scale[i];
 
     const double *increment = (const double *)(source + 4 + dims);
     long long at = member * (long long)plan.rows * SIZE;
     bool is_well = true;
+    int passed = 0;
     calls[threadIdx.x] = 0;
     for (long long k = 0; k < plan.stops; k++) {
-        is_well = is_well && (k == 0 || cross(stops[k - 1].time, stops[k], plan, y, p));
+        if (is_well && k > 0) {
+            is_well = reach(stops[k - 1].time, stops[k], plan, given, share, corners, passed, m, p);
+        }
         for (int j = 0; j < stops[k].jumps; j++) {
-            for (int i = 0; i < SIZE; i++) y[i] += *increment++ / scale[i];
+            for (int i = 0; i < SIZE; i++) y[i] += *increment++;
         }
         for (int i = 0; i < SIZE; i++) is_well = is_well && y[i] - y[i] == 0;
         for (int j = 0; j < stops[k].rows; j++) {
             for (int i = 0; i < SIZE; i++, at++) {
-                double value = is_well ? y[i] * scale[i] : NAN;
+                double value = is_well ? y[i] : NAN;
                 if (plan.is_single) ((float *)out)[at] = value;
                 else ((double *)out)[at] = value;
             }
@@ -147,6 +218,7 @@ def source(graph: Graph, rtol: float) -> str:
     constants = {
         "HEADER": HEADER, "SZ_P": HEADER + graph.size + graph.nodes.count(INPUT),
         "PARTS": PARTS, "SHORTEST": float(PARTS) ** -MAX_DEPTH, "SAME_TIME": SAME_TIME,
+        "RTOL": rtol, "LEAST_SCALE": LEAST_SCALE, "FEW": _FEW_CALLS, "TRIES": _TRIES,
     }  # fmt: skip
     return _BEFORE + stepper + "".join(f"#define {n} {v}\n" for n, v in constants.items()) + _AFTER
 
@@ -158,6 +230,8 @@ def _kernel(cupy: Any, graph: Graph, rtol: float) -> Any:
 
 def launch(
     problem: Problem,
+    shares: Array,
+    corners: Array,
     stops: list[Stop],
     increments: list[Array],
     arrays: list[Array | None],
@@ -169,10 +243,11 @@ def launch(
 
     `arrays` are CuPy's, on the device, in single or double precision: the start, and then the
     arguments whose values are the first inputs of the recording. They broadcast to `batch`. A start
-    of None is the problem's own.
+    of None is the problem's own. Where `shares` is positive, that share of a value's size is its
+    `atol`. `corners` has one row, or one for each member.
     """
     assert problem.traced is not None
-    (graph, inputs), _, rtol, scale, _ = problem.traced
+    (graph, inputs), (_, rtol, scale) = problem.traced.recording, Stepping.of(problem)
     backend, count, rows = get_backend("cupy"), math.prod(batch), sum(stop.rows for stop in stops)
     cupy, layout = backend.xp, list(batch)
     for array in arrays:
@@ -185,10 +260,11 @@ def launch(
     plan = [
         problem.options.get("max_step") or math.inf,
         math.inf if problem.budget is None else problem.budget.limit,
-        len(stops), rows, len(batch), len(arrays), dtype == "float32",
+        len(stops), rows, len(batch), len(arrays), dtype == "float32", corners.shape[1], len(corners) > 1,
     ]  # fmt: skip
-    numbers = np.concatenate([plan, [0.0] * HEADER, scale, inputs, problem.start, np.ravel(stops)])
-    table = np.concatenate([numbers, np.array(layout, np.int64).view(float), *increments])
+    numbers = [plan, [0.0] * HEADER, scale, inputs, problem.start, shares, corners, stops]
+    parts = [*numbers, np.array(layout, np.int64).view(float), *increments]
+    table = np.concatenate([np.ravel(part) for part in parts])
     sent = backend.numbers(table, "float64", device)
     with sent.device:
         states, success = cupy.empty((*batch, rows, graph.size), dtype), cupy.empty(batch, bool)

@@ -9,7 +9,12 @@ import numpy as np
 from ...._backends import Array
 from ..budget import Budget
 from ..interpolant import SAME_TIME
+from ..problem import Problem
+from .builds import stepper_for
+from .course import corners_within, course
+from .integrator import HEADER, Stepping
 from .steppers import Limits, Stepper
+from .variational import Pattern
 
 #: An interval that fails is split in this many. That gives the stepper more steps, and finer ones.
 PARTS = 16
@@ -19,21 +24,60 @@ MAX_DEPTH = 10
 _MAX_PARTS = 4096
 #: Compiled code comes back after this many calls of the model, so that Ctrl-C is heard.
 _CALLS_AT_A_TIME = 10_000
+#: From this many states on, the model takes longer than the clock that CasADi reads at each call.
+MANY = 100
+
+
+def march(problem: Problem, times: Array) -> tuple[Array, int]:
+    """Return the states at the times that are reached, and the calls of the model."""
+    assert problem.traced is not None
+    inputs, settled = problem.traced.recording.inputs, problem.in_the_end()
+    return integrate(
+        problem, Stepping.of(settled), (), times, problem.start, inputs, settled.budget
+    )
+
+
+def integrate(
+    problem: Problem,
+    stepping: Stepping,
+    pattern: Pattern,
+    times: Array,
+    start: Array,
+    inputs: Array,
+    budget: Budget | None,
+) -> tuple[Array, int]:
+    """Do that with other numbers, and with the sensitivities of a pattern."""
+    assert problem.traced is not None
+    ((graph, _), timing, compile), (method, rtol, scale) = problem.traced, stepping
+    # Scaling takes the virtual machine a fifth of its time, and building for one `atol` is quick.
+    atol = None if compile or len(scale) < MANY or np.ptp(scale) else scale.item(0)
+    scale = scale if atol is None else np.ones_like(scale)
+    max_step = problem.options.get("max_step", math.inf)
+    stepper = stepper_for(graph, method, rtol, compile, pattern, atol)
+    march = March(stepper, scale, inputs, max_step, budget)
+    bends = corners_within(problem, inputs[None], times)[0] if timing.rounds else None
+    stretches, rows = course(times, bends, problem.inside, max_step)
+    parts = [(start / scale)[None]]
+    for some, inside in stretches:
+        march.inside = inside
+        parts.append(march.through(some, parts[-1][-1])[1:])
+        if len(parts[-1]) < len(some) - 1:
+            break
+    states = np.concatenate(parts)
+    return states[
+        rows if isinstance(rows, slice) else rows[rows < len(states)]
+    ] * scale, march.calls
 
 
 class March:
     """One solve. It holds all that changes, so that threads can share the stepper."""
 
     def __init__(
-        self,
-        stepper: Stepper,
-        parameters: Array,
-        inside: tuple[float, float] = (-math.inf, math.inf),
-        max_step: float = math.inf,
-        budget: Budget | None = None,
+        self, stepper: Stepper, scale: Array, inputs: Array, max_step: float, budget: Budget | None
     ) -> None:
-        self.stepper, self.parameters, self.budget = stepper, parameters, budget
-        self.inside, self.max_step, self.calls = inside, max_step, 0
+        self.stepper, self.scale, self.budget = stepper, scale, budget
+        self.parameters = np.concatenate([[0.0] * HEADER, scale, inputs])
+        self.inside, self.max_step, self.calls = (-math.inf, math.inf), max_step, 0
 
     def through(self, times: Array, start: Array, depth: int = 0) -> Array:
         """Return the scaled state at each of the times that is reached. The first is the start."""
@@ -50,6 +94,11 @@ class March:
                 budget.used += calls
                 if budget.is_exceeded:  # the interval in which that happened does not count
                     return states[: done + is_stuck]
+                if budget.used >= budget.next_look and crossed:
+                    pace = abs(times[done] - times[done - crossed]) / max(calls, 1)
+                    budget.look(times.item(done), states[done] * self.scale, pace)
+                    if budget.ended:
+                        return states[: done + 1]
             if is_stuck:
                 end = self._in_parts(times[done], times[done + 1], states[done], depth)
                 if end is None:
@@ -61,6 +110,8 @@ class March:
     def _in_parts(self, first: float, last: float, start: Array, depth: int) -> Array | None:
         """Return the state at the end of an interval, or None if there is no way there."""
         length = abs(last - first)
+        if self.budget is not None:
+            self.budget.last = float(first), start * self.scale, length
         if length <= SAME_TIME * max(abs(first), abs(last)):
             return None
         if length > self.max_step:
