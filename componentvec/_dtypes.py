@@ -102,6 +102,12 @@ def holds_exactly(integers: Any, name: str) -> bool:
     return int((sizes // np.maximum(sizes & (~sizes + 1), 1)).max()) <= digits
 
 
+def is_rounded(integer: Any, name: str) -> bool:
+    """Tell whether a dtype would round an integer. One past 64 bits, as 10**23 is, is no count."""
+    size = abs(int(integer)) if KINDS[name] >= Kind.FLOAT else 0
+    return 256 < size < 2**64 and size // (size & -size) > 2 / epsilon(name)
+
+
 def within_range(number: Any, name: str) -> Any:
     """Return a number fit to store in a dtype, or None if it would wrap around or overflow."""
     value = number.item() if isinstance(number, np.generic) else number

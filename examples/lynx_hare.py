@@ -32,9 +32,9 @@ def predation(t: float, u: ComponentVector, du: ComponentVector, p: ComponentVec
     du.lynx = u.lynx * (p.lynx.fed * u.hare - p.lynx.death)
 
 
-def simulate(p: ComponentVector, times: np.ndarray = YEARS):
+def simulate(p: ComponentVector, times: np.ndarray = YEARS, engine: str = "scipy"):
     return cv.solve_ivp(
-        predation, (1900, 1920), p.start, t_eval=times, args=(p,), inplace=True, engine="odeint"
+        predation, (1900, 1920), p.start, t_eval=times, args=(p,), inplace=True, engine=engine
     )
 
 

@@ -15,7 +15,7 @@ BOUNDS = (GUESS / 2, GUESS * 2)
 
 
 def residual(p):
-    return simulate(p).u - PELTS
+    return simulate(p, engine="odeint").u - PELTS
 
 
 def fit_from(start):

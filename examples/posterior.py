@@ -16,7 +16,7 @@ def log_posterior(z):
     if not ((lower < z) & (z < upper)).all():
         return -np.inf
     p = space.decode(z)
-    misfit = (simulate(p).u - PELTS) / p.noise
+    misfit = (simulate(p, engine="odeint").u - PELTS) / p.noise
     likelihood = -np.sum(misfit**2) / 2 - misfit.size * np.log(p.noise)
     # The prior is flat in the values themselves, and `log_det` carries that over to `z`.
     return likelihood + space.log_det(z) if np.isfinite(likelihood) else -np.inf

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 import numpy as np
 
-from .._warn import warn_caller
 from .name_index import holders
 from .nodes import G
 from .paths import ambiguous, as_path, given_twice, join_path, label, split_label
@@ -174,14 +173,16 @@ def settle(
         return kept[0][2][:1]
     order = Precedence([choice.steps for _, _, pairs in kept for choice, _ in pairs])
     kept.sort(key=lambda entry: max([order.rank(choice.steps) for choice, _ in entry[2]]))
-    firsts = {ranked_as: pairs[0] for _, ranked_as, pairs in kept}
-    for _, _, pairs in kept if order.columns else ():
-        for column in order.doubtfully_beaten([choice.steps for choice, _ in pairs]):
-            if not same(pairs[0][1], firsts[column][1]):
-                winner = pairs[0][0]
-                doubt = _disagree(op, winner, firsts[column][0])
-                warn_caller(f"{doubt}. It takes that of {winner.pattern!r}")
     winners = {names: pairs for names, _, pairs in kept}
+    beaten: dict[Names, tuple[Choice[G], Any]] = {}  # the columns that end in a wildcard
+    for names, ranked_as, pairs in kept:
+        choice, value = pairs[0]
+        if winners[names] is pairs and all("**" in each.pattern for each, _ in pairs):
+            for rival in filter(None, map(beaten.get, order.columns_over(choice.steps))):
+                if not same(value, rival[1]):
+                    raise _disagree(op, choice, rival[0])
+        if None in ranked_as and (ranked_as[-1] is None or choice.steps[-1][2]):
+            beaten[ranked_as] = pairs[0]
     return [pairs[0] for names, _, pairs in kept if winners[names] is pairs]
 
 

@@ -62,37 +62,21 @@ class Precedence:
                 unpicked += [i for i in wild if i not in unpicked]
         return unpicked
 
-    def doubtfully_beaten(self, ways: list[Steps]) -> list[Names]:
-        """Return the columns that ``**`` patterns for one path outrank, though all are vaguer."""
-        if not all("**" in [wildcard for _, _, wildcard in way] for way in ways):
-            return []
+    def columns_over(self, way: Steps) -> list[Names]:
+        """Return the names of the columns that would cover a way that picks no member of theirs."""
         return [
-            names_of(column)
+            _crossed(way, depths)
             for depths in self.crossings
-            for column in self._crossing(ways[0], depths)
-            if all(_is_vaguer(way, column) for way in ways)
-            and max([self.rank(way) for way in ways]) > self.rank(column)
+            if all(way[i][2] in _ANY_NAME for i in depths if i < len(way) - 1 and way[i][1])
         ]
 
     def _crossing(self, way: Steps, depths: tuple[int, ...]) -> list[Steps]:
         """Return the ways that start as this one does, except for columns at these depths."""
-        names = tuple([None if i in depths else step[1] for i, step in enumerate(way)])
-        return list(self.columns.get(names, {}).values())
+        return list(self.columns.get(_crossed(way, depths), {}).values())
 
 
-def _is_vaguer(way: Steps, column: Steps) -> bool:
-    """Tell whether a way is as long as a column, picks none of its members and spells out less."""
-    if len(way) != len(column) or names_of(way) == names_of(column):
-        return False
-    members = [own for own, other in zip(way[:-1], column[:-1], strict=True) if other[1] is None]
-    picks_none = all(name is None or wildcard in _ANY_NAME for _, name, wildcard in members)
-    return picks_none and _spelled_out(way) < _spelled_out(column)
-
-
-def _spelled_out(way: Steps) -> tuple[int, int]:
-    """Count the names that are written in full, and those that are written in part."""
-    wildcards = [wild for _, name, wild in way if name is not None and wild not in _ANY_NAME]
-    return wildcards.count(""), len(wildcards) - wildcards.count("")
+def _crossed(way: Steps, depths: tuple[int, ...]) -> Names:
+    return tuple([None if i in depths else step[1] for i, step in enumerate(way)])
 
 
 def _is_as_specific(column: Steps, way: Steps) -> bool:

@@ -332,6 +332,10 @@ class Backend(ABC):
         """Return the operator's method, if a compiler is passing its operands in reverse."""
         return None
 
+    def ignored_part(self, call: Any, data: Array, axis: Axis, free: Any) -> tuple[Any, str]:
+        """Make a call, and name a part of `data` in whose place it used a model's own weights."""
+        return call(), ""
+
     def differentiate(self, function: ArrayMap, x: Array) -> tuple[Array, Array]:
         """Return a scalar function's value and gradient. Calls may nest."""
         raise NotImplementedError

@@ -29,14 +29,15 @@ _ROLES |= {np.linalg.solve: "solve", np.linalg.inv: "inv"}
 _ROLES |= {np.einsum: "einsum", np.tensordot: "tensordot", np.linalg.cross: "aligned"}
 # These pair their arrays by position, counting those given as `out`, `where` and `weights`.
 _ALIGNED = """
-    all amax amin any around array_equiv average bincount broadcast_arrays choose column_stack
-    compress copyto corrcoef cov cross cumprod cumsum cumulative_prod cumulative_sum dstack extract
+    all amax amin any around array_equiv average bincount broadcast_arrays choose
+    compress copyto corrcoef cov cross cumprod cumsum cumulative_prod cumulative_sum extract
     fix geomspace lexsort linspace logspace max mean median min nan_to_num nancumprod nancumsum
     nanmax nanmean nanmedian nanmin nanpercentile nanprod nanquantile nanstd nansum nanvar
     percentile piecewise place polyfit prod ptp putmask quantile round select std sum trapezoid var
-    vstack
 """.split()
 _ROLES |= {getattr(np, name): "aligned" for name in _ALIGNED if hasattr(np, name)}
+_JOINS = "append column_stack concatenate dstack hstack insert vstack".split()
+_ROLES |= {getattr(np, name): "join" for name in _JOINS}
 
 
 _DOUBLE = np.dtype(float)

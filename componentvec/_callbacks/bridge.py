@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -23,9 +22,6 @@ from .._packing.tables import read_table
 from .._packing.trees import is_record
 from .._speedups import report_absence
 from .inputs import snapshot
-
-#: By the `id` of each buffer that a PyTorch model is bound to, what watches the fits from it.
-BOUND_BUFFERS: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 class Bridge:
@@ -86,10 +82,7 @@ def as_vector(start: Any, op: str) -> Any:
             leaves = infer(start, op)
             data, backend = pack_new(leaves, op)
             return wrap(data, leaves.axis, backend)
-    start = vector_view(start, op)
-    if (fits := BOUND_BUFFERS.get(id(start._buffer))) is not None:
-        fits.note_start(start, op)
-    return start
+    return vector_view(start, op)
 
 
 def per_value(given: Any, axis: Axis, default: float, op: str, dtype: str = "float64") -> Any:

@@ -20,7 +20,6 @@ from .._packing.labelled import by_label, in_axis_order
 from .._packing.reading import match
 from .._packing.trees import as_leaf, is_record
 from .._public import public
-from .._warn import warn_caller
 from .bridge import to_host
 from .order import permutation
 
@@ -33,7 +32,8 @@ def sparse_matrix(blocks: Mapping[tuple[Any, Any], Any], rows: Axis, cols: Axis)
     ----------
     blocks : mapping
         ``{(row, column): block}``, where each side is a path, or None for all of it. A block is an
-        array, a sparse matrix, or a number, which fills all of it. Blocks left out are zero.
+        array, a sparse matrix, or a number, which fills a block that is not square. Blocks left
+        out are zero.
     rows, cols : Axis
         The names of each side.
 
@@ -137,9 +137,9 @@ def _from_blocks(
         if not block.shape and not block:
             continue
         if not block.shape and not pattern and value is not True and shape[0] == shape[1] > 1:
-            warn_caller(
-                f"{op}: a number fills the whole {shape[0]} × {shape[1]} block {key!r}. For a "
-                "diagonal, multiply it by scipy.sparse.eye_array(n); to fill the block, use np.full"
+            raise ValueError(
+                f"{op}: a number for the {shape[0]} × {shape[1]} block {key!r} could mean its "
+                "diagonal or all of it. Multiply it by scipy.sparse.eye_array(n), or use np.full"
             )
         entries = sparse.coo_array(block.reshape(shape) if block.shape else np.full(shape, block))
         entries.sum_duplicates()

@@ -114,7 +114,7 @@ class Layout:
             raise TypeError(f"{self.op}: the callback returned a matrix, which cannot be flattened")
         if is_series(result) and len(result) == self.inputs.size:
             with suppress(KeyError):  # its labels may be those of something else, such as data
-                cells = by_label(result, self.inputs, self.op, warn=False)
+                cells = by_label(result, self.inputs, self.op, whole=False)
                 result = result if cells is None else in_axis_order(cells, self.inputs, self.op)
         leaf = _as_array(result, self.op, tuple(like.shape[:-1]))
         if isinstance(leaf, Literal):

@@ -235,6 +235,30 @@ def _stack(call: Call) -> Any:
     return _name(call.name, first, result, axes) if out is None else out
 
 
+def _join(call: Call) -> Any:
+    """Joining along a batch keeps the names. Along named values it gives a plain array."""
+    name, named = call.name, [(x._data.ndim, x._axes) for x in call.containers]
+    ndim, axes = named[0]
+    position: int | None
+    if name.endswith("stack"):
+        position = {"hstack": 1, "column_stack": 1, "dstack": 2}.get(name, 0)
+    else:
+        place, default = {"append": (2, None), "insert": (3, None)}.get(name, (1, 0))
+        given = call.kwargs.get("axis", call.kwargs.get("dim", default))
+        position = call.args[place] if len(call.args) > place else given
+    if position is None or not -ndim <= position < ndim or ndim == 1:
+        # All that stack, but for `hstack`, give single vectors a new dimension and so pair them.
+        return _aligned(call) if name.endswith("stack") and name != "hstack" else call.run()
+    if (back := position % ndim - ndim) < -len(axes):
+        axes, result, first = call.axes(), call.run(), call.containers[0]
+        if (out := call.kwargs.get("out")) is not None:
+            return out
+        return _name(name, first, result, axes) if backend_of(result) is first._backend else result
+    others = [(-i, own[-i]) for _, own in named for i in range(1, len(own) + 1) if -i != back]
+    _check_labels(call, others)
+    return call.run()
+
+
 def paired(call: Call) -> Any:
     """A plain result, from a function that pairs the values of its operands by position."""
     if len(call.containers) > 1:
@@ -287,6 +311,7 @@ HANDLERS: dict[str, Callable[[Call], Any]] = {
     "pointwise": _pointwise,
     "where": _where,
     "stack": _stack,
+    "join": _join,
     "paired": paired,
     "aligned": _aligned,
     "tensordot": _tensordot,

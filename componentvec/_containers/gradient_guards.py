@@ -31,8 +31,7 @@ def check_iteration(x: Container, modules: tuple[str, ...]) -> None:
     if caller is None or (module := caller.f_globals.get("__name__")) not in modules:
         return
     # Clipping reads each tensor's `grad`, so it would also pass over a vector of gradients.
-    clips = module in CLIPPING and "clip" in caller.f_code.co_name
-    if clips or x._buffer.requires_grad:
+    if module in CLIPPING or x._buffer.requires_grad:
         raise TypeError(
             f"{module} would take a {type(x).__name__} for a list of tensors that have no "
             "gradient. Give it the whole vector's data, as in clip_grad_norm_([p.data], 1.0). To "

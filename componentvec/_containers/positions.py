@@ -12,7 +12,6 @@ from .._axis.paths import is_integer
 from .._backends import Array, Backend, backend_of
 from .._packing.labelled import by_label, in_axis_order
 from .._packing.trees import as_leaf, is_record, is_scalar, not_a_leaf
-from .._warn import warn_caller
 from .assignment import apply, check_writable, resolve, store
 from .container import Container, wrap
 
@@ -29,16 +28,26 @@ def _plain(x: Container, index: Any, op: str) -> Any:
     return index
 
 
-def warn_if_a_name(x: Container, index: Any) -> None:
-    """With subjects keyed 1, 2 and 3, ``p.subject[1]`` is a position, and not a subject."""
-    entry = x._axis._entries.get(str(index)) if is_integer(index) else None
-    batched = x._buffer.ndim > 1 if entry else False
+def refuse_names(x: Container, index: Any) -> None:
+    """With subjects keyed 1, 2 and 3, ``p.subject[1]`` could be a position or a subject."""
+    entries, library = x._axis._entries, backend_of(index)
+    if is_integer(index):
+        numbers = [index] if str(index) in entries else []
+    elif type(index) is list:
+        numbers = index
+    elif library and any(map(str.isdigit, entries)) and library.has_values(index):
+        numbers = [] if _is_mask(index) else library.to_host(index).ravel().tolist()
+    else:
+        return
+    if not numbers or not all(is_integer(n) and str(n) in entries for n in numbers):
+        return
     # An integer is the usual way to take one vector from a batch.
-    if entry and (x._path if batched else entry != (index, index + 1, ())):
-        name = x._path or "x"
-        warn_caller(
-            f"{name}[{index}] is position {index} of the data, and not the component '{index}'. "
-            f'Write {name}["{index}"] for the component, or {name}[{index}, ...] for the position'
+    is_batch = x._buffer.ndim > 1
+    if x._path if is_batch else any(entries[str(n)] != (n, n + 1, ()) for n in numbers):
+        name, n = x._path or "x", numbers[0]
+        raise ValueError(
+            f"index: {name}[{n}] could mean position {n} of the data, or the component '{n}'. "
+            f'Write {name}["{n}"] for the component, or {name}[{n}, ...] for the position'
         )
 
 

@@ -36,7 +36,7 @@ from .gradient_guards import TRAINING, check_iteration, guarded_data
 from .hints import hint
 from .jax_nodes import register
 from .operators import Arithmetic
-from .positions import read_at, warn_if_a_name, write_at
+from .positions import read_at, refuse_names, write_at
 from .text import vector_html, vector_text
 
 _OP = "ComponentVector"
@@ -319,7 +319,7 @@ class ComponentVector(Container, Arithmetic):
             return at_path(self, index)
         if _is_selection(index):
             return self._select(index)
-        warn_if_a_name(self, index)
+        refuse_names(self, index)
         return read_at(self, index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -332,7 +332,7 @@ class ComponentVector(Container, Arithmetic):
             parts = select(self._axis, index, "assignment")
             ComponentVector.update(self, {part.path: chosen[part.path] for part in parts})
         else:
-            warn_if_a_name(self, index)
+            refuse_names(self, index)
             write_at(self, index, value)
 
     def _select(self, paths: list[str]) -> Any:
@@ -402,7 +402,7 @@ def _extended(tree: Any, components: dict[str, Any]) -> Any:
 
 def partial_tree(tree: Any, named: dict[str, Any], axis: Axis, op: str) -> Any:
     """Return the arguments of `update` or `replace` as one tree."""
-    tree = by_label(tree, axis, op, warn=False) or tree
+    tree = by_label(tree, axis, op, whole=False) or tree
     if tree is not None and not is_record(tree):
         raise TypeError(f"{op}: expected a mapping of paths to values, got {type(tree).__name__}")
     return _extended(_ABSENT if tree is None else tree, named)

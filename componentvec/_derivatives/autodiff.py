@@ -8,7 +8,6 @@ from contextvars import ContextVar
 from typing import Any
 
 from .._backends import Array, backend_of
-from .._callbacks.bridge import BOUND_BUFFERS
 from .._callbacks.gradients import NO_AUTODIFF
 
 # While a derivative is taken: the parameters that the input has been copied into.
@@ -43,9 +42,6 @@ def differentiated(evaluate: Callable[[], Any], op: str) -> Any:
             f"{op}: to_module copies the values, so autodiff cannot follow them through the "
             "model. Run it with componentvec.torch.call(model, p, ...), or pass jac='2-point'"
         )
-    if BOUND_BUFFERS:
-        for fits in list(BOUND_BUFFERS.values()):
-            fits.check_result(result)
     return result
 
 

@@ -23,6 +23,9 @@ class UserFunction:
     way_out = "x.to(backend='numpy')"
     #: These describe the latest result of `real_parts`.
     is_scalar = is_complex = False
+    has_run = False
+    #: The positions that will change, unless all will.
+    free: Array | None = None
 
     def __init__(
         self,
@@ -47,8 +50,22 @@ class UserFunction:
 
     def flat(self, data: Array) -> Any:
         """Return the result as a number or an array."""
-        result = self.fun(wrap(data, self.axis, self.backend), *self.args, **self.kwargs)
+        result = self.result(wrap(data, self.axis, self.backend))
         return self.layout.flatten(result, data, self.backend)
+
+    def result(self, x: Any) -> Any:
+        """Call the function. The first call shows whether it ignores a model's part of `x`."""
+        if self.has_run or x._data.ndim != 1:
+            return self.fun(x, *self.args, **self.kwargs)
+        call, self.has_run = partial(self.fun, x, *self.args, **self.kwargs), True
+        result, path = self.backend.ignored_part(call, x._data, self.axis, self.free)
+        if path:
+            raise TypeError(
+                f"{self.op}: the function uses the model's own weights in place of {path!r}, so "
+                "the model would be ignored. Run it with componentvec.torch.call(model, p, ...). "
+                "If it is meant to stay constant, leave it out of the vector, or fix it"
+            )
+        return result
 
     def precision_of(self, flat: Any) -> float:
         """Return the rounding of a result, which may be coarser than that of the input."""

@@ -32,12 +32,12 @@ _SHOWN = 8  # entries in a warning
 
 @public
 def jacobian(
-    f: Callable[..., Any], x: ComponentVector, /, *args: Any, create_graph: bool = False
+    f: Callable[..., Any], x: ComponentVector, /, *args: Any, create_graph: bool = True
 ) -> Any:
     """Return the derivatives of a function with respect to every value of a vector.
 
     PyTorch and JAX use autodiff. NumPy and CuPy use finite differences, with a step that is found
-    for each entry, so units do not matter. A warning names any entry that could not be measured.
+    for each entry, so units do not matter. An entry that could not be measured is NaN, and warns.
 
     Parameters
     ----------
@@ -48,8 +48,8 @@ def jacobian(
     *args
         Passed on to `f`.
     create_graph : bool
-        On PyTorch, keep the result in the graph, so as to train through it. Otherwise it is
-        detached, except inside another derivative, a fit or `componentvec.torch.odeint`.
+        On PyTorch, the result stays in the graph of whatever requires grad, so that you can train
+        through it. False detaches it.
 
     Returns
     -------
@@ -80,7 +80,7 @@ def jacobian(
 
 @public
 def hessian(
-    f: Callable[..., Any], x: ComponentVector, /, *args: Any, create_graph: bool = False
+    f: Callable[..., Any], x: ComponentVector, /, *args: Any, create_graph: bool = True
 ) -> ComponentMatrix:
     """Return the second derivatives of a function that gives one real number.
 
@@ -168,7 +168,7 @@ class _AtPoint(UserFunction):
         return cls(lambda at: to_host(self.flat(self.to_device(at))).ravel(), eps, z), z, value
 
     def reported(self, found: Derivative, rows: Axis | None) -> Array:
-        """Return the matrix where the vector lives, and warn of the entries that are guesses."""
+        """Return the matrix where the vector lives, with NaN for what could not be measured."""
         if len(entries := np.argwhere(found.doubtful)):
             is_gradient = self.is_scalar and rows is None
 
@@ -182,4 +182,4 @@ class _AtPoint(UserFunction):
                 f"{self.op}: the function is not smooth, has noise or fails nearby, so the "
                 f"{'entry' if len(entries) == 1 else 'entries'} {shown}{more} could not be measured"
             )
-        return self.to_device(found.matrix)
+        return self.to_device(np.where(found.doubtful, np.nan, found.matrix))

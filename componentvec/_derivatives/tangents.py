@@ -40,8 +40,10 @@ class Solve(Protocol):
     #: The start, and then the inputs of the graph.
     numbers: Array
     rtol: float
-    #: About the `atol` of each state.
-    scale: Array
+
+    @property
+    def scale(self) -> Array:
+        """About the `atol` of each state."""
 
     @property
     def is_smooth(self) -> bool:

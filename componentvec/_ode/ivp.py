@@ -56,7 +56,7 @@ def solve_ivp(
         The state at the first time.
     method : str, optional
         As in SciPy. By default it is ``"RK45"``, and an implicit method if the problem proves
-        stiff. ``engine="odeint"`` has ``"LSODA"``, and ``"casadi"`` ``"RK45"`` and ``"Rosenbrock"``.
+        stiff. ``"odeint"`` has ``"LSODA"``, and ``"casadi"`` ``"RK45"`` and ``"Rosenbrock"``.
     t_eval : array, optional
         The times to report, in order. A time may repeat.
     dense_output : bool

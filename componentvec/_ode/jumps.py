@@ -70,7 +70,7 @@ def _time_meant(time: Any, problem: Problem) -> float:
 def _jump(time: float, given: Any, problem: Problem, bridge: Bridge) -> Jump:
     def increments(tree: Any) -> Array:
         op = f"solve_ivp: the jump at {time:g}"
-        if not is_record(tree) and by_label(tree, bridge.axis, op, warn=False) is None:
+        if not is_record(tree) and by_label(tree, bridge.axis, op, whole=False) is None:
             got = type(tree).__name__
             raise TypeError(f"{op} must give a mapping of paths to increments, got {got}")
         refuse_gradients("solve_ivp", {f"the jump at {time:g}": tree})

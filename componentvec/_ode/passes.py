@@ -87,11 +87,12 @@ class Passes:
 
     def solve(self) -> Any:
         # A pass that is thrown away may overflow, and one that is kept says so itself.
-        with np.errstate(**{k: "ignore" for k, how in np.geterr().items() if how == "warn"}):
+        quiet: dict[str, Any] = {k: "ignore" for k, how in np.geterr().items() if how == "warn"}
+        with np.errstate(**quiet):
             return self._solve()
 
     def _solve(self) -> Any:
-        totals = {"njev": 0, "nlu": 0}
+        totals: dict[str, Any] = {"njev": 0, "nlu": 0}
         for _ in range(MAX_PASSES):
             watch, budget, settled = *self._prepare(), None
             try:

@@ -39,7 +39,7 @@ class Tolerances(NamedTuple):
     def read(cls, options: dict[str, Any], bridge: Bridge) -> Tolerances:
         rtol, atol, default = options.get("rtol"), options.get("atol"), default_rtol(bridge.epsilon)
         rtol = default if rtol is None else bridge.per_value(rtol, default, "rtol")
-        read = atol if atol is None else bridge.per_value(atol, math.nan, "atol")
+        read: Any = atol if atol is None else bridge.per_value(atol, math.nan, "atol")
         follows = atol is None or (read is not atol and bool(np.isnan(read).any()))
         return cls(rtol, read, follows, bridge.epsilon, bridge.axis)
 

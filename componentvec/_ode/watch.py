@@ -129,7 +129,7 @@ class Watch:
             return _CHATTERS.format(t) if was and remaining > ENDLESS else ""
 
         nudge = max(NUDGE, math.sqrt(self.eps)) * shares * abs(y)
-        if remaining < self.patience or step * self._fastest_rate(t, y, here, nudge) < STIFF:
+        if remaining <= self.patience or step * self._fastest_rate(t, y, here, nudge) < STIFF:
             return ""
         if self.can_switch:
             raise Stiff(remaining)

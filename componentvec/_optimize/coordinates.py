@@ -21,7 +21,7 @@ from .._callbacks.bridge import Bridge, to_device, to_host
 from .._packing.places import place_of
 from .._packing.trees import is_record
 from .bounds import read_bounds
-from .masks import read_mask
+from .masks import flags_in, read_mask
 from .scales import read_scale
 
 
@@ -55,6 +55,8 @@ class Coordinates:
         if not is_free.any():
             names = ", ".join(map(repr, axis._names[:8]))
             raise ValueError(f"{op}: nothing is left to search, since all of {names} is fixed")
+        message = op + ": {} is true or false, which cannot be fitted; fix it, or give a number"
+        refuse_first(flags_in(x0, axis) & is_free, axis, message)
         is_logged = read_mask(log, axis, f"{op}: log") & is_free
         message = op + ": {} is on a log scale, so its start must be positive, got {}"
         refuse_first(is_logged & (start <= 0), axis, message, start)

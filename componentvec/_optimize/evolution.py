@@ -11,6 +11,7 @@ import numpy as np
 from scipy import optimize
 
 from .._axis.regions import refuse_first
+from .._callbacks.bridge import as_vector
 from .._callbacks.progress import bar
 from .._containers.vector import ComponentVector
 from .._public import public
@@ -69,7 +70,8 @@ def differential_evolution(
     """
     if scale is not None and options.get("integrality") is not None:
         raise ValueError(f"{_OP}: give scale or integrality, but not both")
-    space = Coordinates(x0, _OP, bounds, fixed, log, scale)
+    start = x0 if options.get("integrality") is None else as_vector(x0, _OP)  # it may have flags
+    space = Coordinates(start, _OP, bounds, fixed, log, scale)
     space.require_bounds(_OP)
 
     batched = bool(options.get("vectorized"))

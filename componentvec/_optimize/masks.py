@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,18 @@ from .._backends import Array, backend_of
 from .._callbacks.bridge import one_each
 from .._containers.container import Container
 from .._packing.cells import as_flag, read_flag
-from .._packing.labelled import as_series, by_label, is_frame, is_labelled, is_series, wrong_rows
-from .._packing.trees import is_record, items_of
+from .._packing.labelled import (
+    as_series,
+    by_label,
+    check_order,
+    entries,
+    is_frame,
+    is_labelled,
+    is_series,
+    wrong_rows,
+)
+from .._packing.reading import infer
+from .._packing.trees import Literal, is_record, items_of
 
 
 def read_mask(chosen: Any, axis: Axis, op: str) -> Array:
@@ -45,6 +56,23 @@ def read_mask(chosen: Any, axis: Axis, op: str) -> Array:
     return mask
 
 
+def flags_in(start: Any, axis: Axis) -> Array:
+    """Return which values of a start were given as booleans."""
+    if isinstance(start, Container):
+        return np.full(axis.size, _dtype(start) == "bool")
+    mask = np.zeros(axis.size, bool)
+    if is_series(start):
+        for text, cell in entries(start, "", axis):
+            mask[positions(axis, text, "")] = str(cell).strip().lower() in ("true", "false")
+        return mask
+    found, at = infer(start, ""), 0
+    for value, shape in zip(found.values, found.shapes, strict=True):
+        size, items = math.prod(shape), value.items if isinstance(value, Literal) else [value]
+        mask[at : at + size] = [_dtype(item) == "bool" for item in items]
+        at += size
+    return mask
+
+
 def _by_position(series: Any, axis: Axis, op: str) -> Any:
     """Return the cells of a Series as a flag for each value, unless they are paths."""
     cells = series.tolist()
@@ -59,6 +87,7 @@ def _by_position(series: Any, axis: Axis, op: str) -> Any:
         return cells
     if len(cells) != axis.size:
         raise wrong_rows(series, axis, op)
+    check_order(series, axis._names, op)
     return np.array([read_flag(cell, f"row {row}", op) for row, cell in series.items()])
 
 

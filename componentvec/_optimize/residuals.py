@@ -33,7 +33,9 @@ class Residual(SearchedFunction):
         if nan_policy not in ("raise", "omit"):
             raise ValueError(f"{self.op}: nan_policy must be 'raise' or 'omit', got {nan_policy!r}")
         fun, start = self.fun, self.space.start
-        result = self.first_call(lambda: self.call(fun, start))
+        result = self.first_call(
+            lambda: self.result(self.bridge.argument(self.space.expand(start)))
+        )
 
         def flat(fill: float) -> Array:
             self.fun = lambda *args, **kwargs: _unmasked(result, fill)

@@ -46,7 +46,7 @@ class SearchedFunction(UserFunction):
         args = args if isinstance(args, tuple) else (args,)
         super().__init__(fun, space.axis, space.bridge.backend, op, args, kwargs)
         self.space, self.bridge, self.jac, self.batched = space, space.bridge, jac, batched
-        self.epsilon = self.bridge.epsilon
+        self.epsilon, self.free = self.bridge.epsilon, space.free
         self.autodiff = jac is None and self.bridge.backend.autodiff
         self.size: int | None = None  # of the result
         self.first: tuple[Array, Any] | None = None
@@ -77,7 +77,7 @@ class SearchedFunction(UserFunction):
             if np.array_equal(z, start):
                 return found  # type: ignore[no-any-return]
         x = self.bridge.argument(self.space.expand(z))
-        result, derivative = self.fun(x, *self.args, **self.kwargs), None
+        result, derivative = self.result(x), None
         if self.jac is True:
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise TypeError(f"{self.op}: with jac=True, return a pair (value, derivative)")

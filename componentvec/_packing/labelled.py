@@ -9,7 +9,7 @@ import operator
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,6 @@ from .._axis.choosing import choose, everything, settle
 from .._axis.layout import Axis
 from .._axis.paths import label, listing, split_label
 from .._axis.regions import label_at, leaves
-from .._warn import warn_caller
 from .cells import is_blank, read_cell, read_column, read_flag
 
 _BRACKETED = re.compile(r"(\[[^][]*\]|\([^()]*\))")
@@ -115,11 +114,11 @@ def _tight(text: str) -> str:
 
 
 def by_label(
-    value: Any, axis: Axis, op: str, *, warn: bool = True, flags: bool = False
+    value: Any, axis: Axis, op: str, *, whole: bool = True, flags: bool = False
 ) -> dict[str, Any] | None:
     """Return a Series as a mapping, if its index holds the paths or labels of an axis.
 
-    `warn` says that the Series stands for a whole vector in any case, so None makes it go by
+    `whole` says that the Series stands for a whole vector in any case, so None makes it go by
     position. With `flags`, its cells are booleans.
     """
     if (value := as_series(value)) is None:
@@ -130,10 +129,11 @@ def by_label(
     others = [text for text, _ in found if text not in matched]
     if known and not (others and _could_be_slips(others, matched, axis)):
         refuse_repeats(known, op)
+        refuse_renamed(others, matched, op)
         return {text: (read_flag if flags else read_cell)(cell, text, op) for text, cell in known}
     if known:
         raise KeyError(f"{op}: {_mismatch(others, matched, axis)}")
-    if not warn:
+    if not whole:
         return None
     if not flags:
         if value.empty and axis.size:
@@ -142,12 +142,23 @@ def by_label(
             raise wrong_rows(value, axis, op)
         if value.dtype.kind == "O":  # NumPy, which reads it next, would take "1_5" for 15
             read_column(value[[isinstance(cell, str) for cell in value]], "", op)
-    if others and any(isinstance(key, str | tuple) for key in value.index):
-        warn_caller(
-            f"{op}: the Series has the label {others[0]!r}, which the vector lacks, so it is read "
-            "by position; pass .to_numpy() if that is meant"
-        )
+        check_order(value, axis._names, op)
     return None
+
+
+def check_order(series: Any, names: Iterable[str], op: str) -> None:
+    """Refuse to go by position where the labels, which are not these names, speak against it."""
+    index = series.index
+    if any(isinstance(key, str | tuple) for key in index):
+        raise KeyError(
+            f"{op}: the Series has the labels {listing(index)}, but {listing(names)} are wanted; "
+            "correct them, or pass .to_numpy() to go by position"
+        )
+    if not index.is_monotonic_increasing:
+        raise ValueError(
+            f"{op}: the index of the Series, {listing(index.tolist())}, shows that its rows were "
+            "put in another order; index it by name, or pass .to_numpy() to go by position"
+        )
 
 
 def has_labels(value: Any, axis: Axis, op: str) -> bool:
@@ -212,6 +223,16 @@ def refuse_repeats(found: list[tuple[str, Any]], op: str) -> None:
     for text, count in Counter(text for text, _ in found).items():
         if count > 1:
             raise ValueError(f"{op}: the label {text!r} is given twice")
+
+
+def refuse_renamed(ignored: list[str], wanted: Collection[str], op: str) -> None:
+    """pandas renames the second "k" of a file's header to "k.1"."""
+    for text in ignored:
+        first, _, count = text.rpartition(".")
+        if count.isdigit() and first in wanted:
+            raise ValueError(
+                f"{op}: {text!r} is what pandas calls a repeated {first!r}; drop one of the two"
+            )
 
 
 def in_axis_order(cells: dict[str, Any], axis: Axis, op: str) -> Any:

@@ -10,9 +10,8 @@ import numpy as np
 from .._axis.choosing import Choice
 from .._axis.layout import Axis
 from .._axis.paths import listing
-from .._warn import warn_caller
 from .cells import is_blank, read_cell
-from .labelled import entries, has_default_index, refuse_repeats
+from .labelled import check_order, entries, has_default_index, refuse_repeats
 
 
 def by_member(series: Any, choices: list[Choice[Axis]], op: str) -> Iterator[Any]:
@@ -38,12 +37,9 @@ def by_member(series: Any, choices: list[Choice[Axis]], op: str) -> Iterator[Any
                 value = value.reshape(-1, *[1] * (columns + len(choice.region.node)))
             else:
                 value = _cell(cells, name, choice, op)
-        has_only_members = choice.region.columns and choice.region.node == ()
-        if value is series and has_only_members and any(isinstance(k, str) for k in series.index):
-            warn_caller(
-                f"{op}: no label of the Series names a member of {choice.path!r}, so it is read "
-                "by position; pass .to_numpy() if that is meant"
-            )
+        counts = choice.region.shape[: len(choice.region.columns)]
+        if value is series and len(series) in counts:
+            check_order(series, [name for group in rows for name in group._names], op)
         yield value
 
 

@@ -10,7 +10,17 @@ import numpy as np
 
 from .._axis.paths import describe
 from .._backends import NUMPY, Array, Backend, Device, backend_of, get_backend
-from .._dtypes import KINDS, Kind, dtype_name, holds_exactly, host_dtype, number_kind, within_range
+from .._dtypes import (
+    KINDS,
+    Kind,
+    dtype_name,
+    epsilon,
+    holds_exactly,
+    host_dtype,
+    is_rounded,
+    number_kind,
+    within_range,
+)
 from .trees import Literal
 
 _BYTES = {name: 2 if name == "bfloat16" else np.dtype(name).itemsize for name in KINDS}
@@ -199,6 +209,11 @@ def admit(
     if source is None:
         if (number := within_range(value, dtype)) is None:
             raise ValueError(f"{op}: {describe(path())} is out of the range of {dtype}")
+        if kind == Kind.INTEGER and not cast and is_rounded(value, dtype):
+            raise ValueError(
+                f"{op}: {describe(path())} is {value}, which {dtype} cannot hold exactly; write "
+                "it as a float if it may be rounded"
+            )
         return backend.operand(number)
 
     if not move and not place.holds(source):
@@ -224,7 +239,7 @@ def _admit_literal(
     bring: bool,
 ) -> Array:
     backend, device, dtype = place
-    extremes = _extremes(value)
+    extremes = _extremes(value, dtype)
     items = [admit(item, place, op, path, move=move, cast=cast) for item in extremes]
     if all(backend_of(item) is None for item in items):
         # A long literal is checked by its extremes, and is read again only if one of them moved.
@@ -238,11 +253,14 @@ def _admit_literal(
     return backend.concatenate(parts, [()] * len(parts), (), dtype, device).reshape(value.shape)
 
 
-def _extremes(value: Literal) -> list[Any]:
+def _extremes(value: Literal, dtype: str) -> list[Any]:
     """Return the items of a literal that need checking: a long one of plain reals has few."""
     if len(value.items) > 16 and set(map(type, value.items)) <= {int, float}:
         finite = [item for item in value.items if -math.inf < item < math.inf]
-        return [*_samples(value), min(finite, default=0), max(finite, default=0)]
+        ends = [min(finite, default=0), max(finite, default=0)]
+        if KINDS[dtype] >= Kind.FLOAT and max(map(abs, ends)) > 2 / epsilon(dtype):
+            ends += [item for item in finite if type(item) is int and is_rounded(item, dtype)][:1]
+        return [*_samples(value), *ends]
     return value.items
 
 

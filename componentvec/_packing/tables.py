@@ -13,9 +13,8 @@ from .._axis.layout import Axis, group
 from .._axis.nodes import Shape
 from .._axis.paths import MAX_DEPTH, as_path, label, listing, split_label
 from .._errors import reported_as
-from .._warn import warn_caller
 from .cells import is_blank, read_cell, read_column
-from .labelled import entries, is_frame, is_series, no_rows, refuse_repeats
+from .labelled import entries, is_frame, is_series, no_rows, refuse_renamed, refuse_repeats
 
 _SEPARATORS = ";\t|"
 _UNNAMED = "Unnamed: "
@@ -37,8 +36,10 @@ def read_table(table: Any, axis: Axis | None, op: str) -> tuple[Any, Axis]:
         found = [entry for entry in found if entry[0] in wanted]
     refuse_repeats(found, op)
     cells = dict(found)
-    if is_frame(table):
-        _check_renamed(every, cells, axis, op)
+    if axis is not None:
+        refuse_renamed(every, cells, op)
+    elif is_frame(table):
+        _check_header(every, op)
     axis = _axis_of(every, op) if axis is None else axis
     labels = axis.labels()
     for text in labels:
@@ -93,19 +94,17 @@ def _without_margins(frame: Any, op: str) -> Any:
     return frame.iloc[:length]
 
 
-def _check_renamed(every: list[str], wanted: dict[str, Any], axis: Axis | None, op: str) -> None:
+def _check_header(labels: list[str], op: str) -> None:
     """pandas renames a repeated column, as in "k.1", and names one that has no name."""
-    for text in every:
+    known = set(labels)
+    for text in labels:
         first, _, count = text.rpartition(".")
-        is_repeat = count.isdigit() and first in wanted
-        if axis is None and (is_repeat or text.startswith(_UNNAMED)):
+        if (count.isdigit() and first in known) or text.startswith(_UNNAMED):
             raise ValueError(
                 f"{op}: the column {text!r} had no name, or a repeated one, in its file. If it is "
                 "a saved index, read the file with index_col=0; if there is a title above the "
                 "header, use skiprows="
             )
-        if is_repeat:
-            warn_caller(f"{op}: the column {text!r} is ignored, but may be a second {first!r}")
 
 
 def _axis_of(labels: list[str], op: str) -> Axis:

@@ -253,11 +253,11 @@ is_real(PyObject *value)
 static bool
 takes_number(Foreign *buffer, PyObject *value)
 {
-    /* A larger integer might not be exact as a double, and PyTorch takes none past 64 bits. */
+    /* A larger integer might be rounded: bfloat16 has eight digits. */
     double size = fabs(PyLong_CheckExact(value) ? (double)PyNumber_AsSsize_t(value, NULL)
                                                 : PyFloat_AS_DOUBLE(value));
     PyObject *largest = largest_in(buffer, buffer->array);
-    return largest && size <= PyFloat_AsDouble(largest) && (PyFloat_Check(value) || size < 0x1p53);
+    return largest && size <= PyFloat_AsDouble(largest) && (PyFloat_Check(value) || size <= 0x1p8);
 }
 
 /* Find the first address of a contiguous array, and the one past its last. */

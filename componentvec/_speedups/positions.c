@@ -1,7 +1,7 @@
 /* Indexing a vector by one integer, one slice or an ellipsis. */
 #include "speedups.h"
 
-/* An integer that might be a component's name is left to Python, which warns of that. */
+/* An integer that might be a component's name is left to Python, which refuses that. */
 static inline bool
 is_plain_index(Container *x, Table *table, PyObject *index)
 {

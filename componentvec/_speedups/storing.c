@@ -66,6 +66,9 @@ is_in_range(PyObject *value, Kind kind, PyArray_Descr *dtype)
                    : type == NPY_FLOAT || type == NPY_CFLOAT ? FLT_MAX
                                                              : DBL_MAX;
     Py_complex number = PyComplex_AsCComplex(value);
+    if (kind == INTEGER) { /* a larger one might be rounded */
+        return fabs(number.real) < (limit == DBL_MAX ? 0x1p53 : limit == FLT_MAX ? 0x1p24 : 0x1p11);
+    }
     /* An infinity is in range, unless it stands for a long double. */
     bool extended = PyArray_IsScalar(value, LongDouble) || PyArray_IsScalar(value, CLongDouble);
     return (fabs(number.real) <= limit || !(extended || isfinite(number.real))) &&

@@ -14,7 +14,10 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from .._axis.layout import Axis
@@ -24,10 +27,10 @@ from .._backends.torch import private
 from .._containers.container import Container, at_path, wrap
 from .._containers.vector import ComponentVector
 from .._public import public
-from ._fits import Fits
 from ._gradients import Gradients
-from ._memory import adapt, lodge, restore
+from ._memory import Versions, adapt, lodge, refuse_aliases, restore
 from ._models import check_tensor_vector, tensors_of
+from ._optimizers import after_step, before_step, check_optimizer
 
 _V = TypeVar("_V", bound=Container)
 _AGAIN = "call bind(model) again, and make a new optimizer for the vector that it returns"
@@ -58,7 +61,7 @@ def bind(model: nn.Module) -> ComponentVector:
     private.check_can_bind("bind")
     parameters = tensors_of(model, "bind")
     for path, module in model.named_modules():
-        for hook in _hooks_of(module).values():
+        for hook in private.forward_hooks(module)[0].values():
             if isinstance(hook, _Binding) and hook.problem(module, frozen=True) is None:
                 if module is model:
                     return hook.theta
@@ -71,6 +74,7 @@ def bind(model: nn.Module) -> ComponentVector:
             "bind: parameters on MPS cannot be shared safely; use from_module(model) with "
             "call(model, theta, ...)"
         )
+    refuse_aliases(model, parameters)
     for module in model.modules():
         _release(module)
     _watch_optimizers()
@@ -127,30 +131,24 @@ def grad(theta: _V) -> _V:
     return named
 
 
-def _hooks_of(model: nn.Module) -> dict[int, Any]:
-    return {
-        k: h
-        for k, h in private.forward_pre_hooks(model).items()
-        if isinstance(h, _Binding | UnboundCopy)
-    }
-
-
 def _release(model: nn.Module) -> bool:
-    hooks = _hooks_of(model)
-    for key, hook in hooks.items():
-        del private.forward_pre_hooks(model)[key]
+    ours = set()
+    for table in private.forward_hooks(model):
+        for key in [key for key, hook in table.items() if isinstance(hook, _Binding | UnboundCopy)]:
+            ours.add(table.pop(key))
+    for hook in ours:
         if isinstance(hook, _Binding):
             hook.release()
-    if hooks:
+    if ours:
         restore(model)
-    return bool(hooks)
+    return bool(ours)
 
 
 @public
 class UnboundCopy:
     """What a copy of a bound model has in place of the binding, whose memory it does not share."""
 
-    def __call__(self, model: nn.Module, args: Any) -> None:
+    def __call__(self, model: nn.Module, args: Any, *output: Any) -> None:
         trains = (isinstance(p, nn.Parameter) and p.requires_grad for p in model.parameters())
         if torch.is_grad_enabled() and any(trains):
             raise RuntimeError(
@@ -160,7 +158,7 @@ class UnboundCopy:
 
 
 class _Binding:
-    """The link between a model and its vector. It is the model's forward pre-hook."""
+    """The link between a model and its vector. It is the model's hook around a forward."""
 
     def __init__(self, model: nn.Module, parameters: dict[str, nn.Parameter]) -> None:
         self.model, self.parameters = weakref.ref(model), parameters
@@ -180,9 +178,10 @@ class _Binding:
         self.members = self._members()
 
         self.gradients = Gradients(self.flat, parameters, partial(_cut, axis, list(parameters)))
-        self.fits = Fits(self.flat, parameters, axis)
+        self.versions = Versions(self.flat, list(parameters.values()))
         _buffers[self.flat] = weakref.ref(self)
         model.register_forward_pre_hook(self)
+        model.register_forward_hook(self)
 
     def _members(self) -> list[Any]:
         return [member for table in self.tables for member in table.values()]
@@ -190,14 +189,17 @@ class _Binding:
     def __reduce__(self) -> tuple[Any, ...]:
         return UnboundCopy, ()
 
-    def __call__(self, model: nn.Module, args: Any) -> None:
+    def __call__(self, model: nn.Module, args: Any, *output: Any) -> None:
         # The compiler cannot trace pointers. The optimizer's hook still checks them.
         if torch.compiler.is_compiling():
+            return
+        if output:
+            self.versions.share_before_backward(output)
             return
         if problem := self.problem(model, frozen=False):
             raise RuntimeError(f"{problem}; {_AGAIN}")
         self.gradients.note_forward(self._has_own_parameters)
-        self.fits.check_forward(self._has_own_parameters)
+        self.versions.share()
 
     def _has_own_parameters(self) -> bool:
         return _identical(self._members(), self.members)
@@ -234,7 +236,6 @@ class _Binding:
 
     def release(self) -> None:
         self.gradients.release()
-        self.fits.release()
         addresses = {id(p): address for _, p, address, _ in self.expected}
         for parameter in self.parameters.values():
             if parameter.data_ptr() == addresses[id(parameter)]:
@@ -257,21 +258,47 @@ def _identical(first: Collection[Any], second: Collection[Any]) -> bool:
     return len(first) == len(second) and all(map(operator.is_, first, second))
 
 
-def _before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
+def _bindings_of(optimizer: torch.optim.Optimizer) -> list[_Binding]:
+    """Return the bindings whose vectors an optimizer steps."""
+    found, stepped = [], {id(p) for group in optimizer.param_groups for p in group["params"]}
+    for flat, reference in list(_buffers.items()):
+        if id(flat) in stepped and (binding := reference()) is not None:
+            found.append(binding)
+        elif id(flat) in stepped and flat.grad is None:
+            raise RuntimeError(f"this optimizer's vector is no longer bound; {_AGAIN}")
+    return found
+
+
+def _before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
+    if torch.compiler.is_compiling() or not (bindings := _bindings_of(optimizer)):
+        return None
+    check_optimizer(optimizer)
+    closure = (*args[1:], kwargs.get("closure"))[0]
+
+    def prepare() -> Any:
+        loss = None if closure is None else closure()
+        for binding in bindings:
+            binding.settle()
+            before_step(optimizer, binding.flat, binding.parameters)
+        return loss
+
+    if closure is None:
+        return prepare()
+    return args[:1], kwargs | {"closure": prepare}  # only the closure finds the gradients
+
+
+def _after_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
     if torch.compiler.is_compiling() or not _buffers:
         return
-    for group in optimizer.param_groups:
-        for flat in group["params"]:
-            if flat not in _buffers:
-                continue
-            binding = _buffers[flat]()
-            if binding is not None:
-                binding.settle()
-            elif flat.grad is None:
-                raise RuntimeError(f"this optimizer's vector is no longer bound; {_AGAIN}")
+    after_step(optimizer)
+    stepped = {id(p) for group in optimizer.param_groups for p in group["params"]}
+    for reference in list(_buffers.values()):
+        if (binding := reference()) is not None:
+            binding.versions.after_step(stepped)
 
 
 @cache
 def _watch_optimizers() -> None:
     """Hook every optimizer's step, once. A program that binds nothing never pays for it."""
     register_optimizer_step_pre_hook(_before_step)
+    register_optimizer_step_post_hook(_after_step)

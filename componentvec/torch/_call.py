@@ -106,6 +106,11 @@ def _other_holders(module: nn.Module, given: dict[int, Tensor]) -> list[tuple[An
     for name, value in vars(module).items():
         if name not in _OF_EVERY_MODULE and type(value) in _HOLDERS and _holds(value, given):
             found.append((module, name, _replaced(value, given)))
+        elif type(value) is Tensor and id(private.base_of(value)) in given:
+            raise ValueError(
+                f"{_OP}: {name!r} is a stored view of a weight, and would keep the model's own "
+                "values; compute it in forward() instead"
+            )
     return found
 
 

@@ -10,13 +10,15 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import BackwardCFunction
 
 from .._backends.torch import private
-from .._backends.torch.graph import leaves_behind
+from .._backends.torch.graph import leaves_behind, nodes_behind
 
 _OUTSIDE = (
     "a bound vector shares its memory with the model, but is not in the model's graph, so this "
@@ -45,6 +47,7 @@ class Gradients:
         self.stale = set(range(len(parameters)))
         self.published = False  # `flat.grad` was set to the buffer
         self.task = -1  # the backward that was last seen
+        self.flat_task = -1  # the latest that has reached the vector
         #: What that backward has done: run the model, and reached the vector or a parameter.
         self.ran = self.reached_flat = self.reached_model = False
         for i, parameter in enumerate(self.parameters):
@@ -114,9 +117,22 @@ class Gradients:
     def _before_flat(self) -> None:
         self.reached_flat = True
         _refuse_partial_gradient([self.flat], self.parameters, _OUTSIDE)
+        # A pass inside this one has a later number. An adjoint's own must have reached the vector.
+        task, self.flat_task = self.flat_task, max(self.flat_task, private.current_backward())
+        if task <= private.current_backward() and self._has_adjoint_of_flat_alone():
+            raise RuntimeError(_OUTSIDE)
         if private.current_backward() != self.task:
             self._begin()
         self._scrub()
+
+    def _has_adjoint_of_flat_alone(self) -> bool:
+        for outputs, _ in islice(private.backward_requests(), 1):  # the pass that is running
+            for node in nodes_behind(outputs):
+                if isinstance(node, BackwardCFunction) and "adjoint" in type(node).__name__.lower():
+                    given = {id(getattr(edge, "variable", 0)) for edge, _ in node.next_functions}
+                    if id(self.flat) in given and given.isdisjoint(map(id, self.parameters)):
+                        return True
+        return False
 
     def _after_flat(self) -> None:
         """The vector's own gradient, as from a penalty, belongs to every parameter."""

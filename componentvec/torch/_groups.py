@@ -13,7 +13,6 @@ from .._axis.paths import listing
 from .._axis.regions import leaves
 from .._containers.container import Container
 from .._public import public
-from .._warn import warn_caller
 from ._models import check_module
 
 _OP = "param_groups"
@@ -63,7 +62,7 @@ def param_groups(model: nn.Module, rules: Mapping[str, Mapping[str, Any]]) -> li
         if not isinstance(options, Mapping) or "params" in options:
             raise TypeError(f"{_OP}: {key!r} needs a mapping of options, as in {{'lr': 0.1}}")
         choices = choose(everything(axis), key, _OP)
-        _warn_of_deeper_names(axis, key, choices)
+        _refuse_deeper_names(axis, key, choices)
         for option, value in options.items():
             if isinstance(value, Mapping):
                 raise TypeError(f"{_OP}: rules do not nest; write the path '{key}.{option}'")
@@ -98,7 +97,7 @@ def param_groups(model: nn.Module, rules: Mapping[str, Mapping[str, Any]]) -> li
     return groups
 
 
-def _warn_of_deeper_names(axis: Axis, key: Any, choices: list[Choice[Axis]]) -> None:
+def _refuse_deeper_names(axis: Axis, key: Any, choices: list[Choice[Axis]]) -> None:
     """Other libraries match ``*norm*`` against whole paths, but here a star stops at a dot."""
     first = str(key).split(".")[0]
     if "*" not in first or first in ("*", "**"):
@@ -107,9 +106,9 @@ def _warn_of_deeper_names(axis: Axis, key: Any, choices: list[Choice[Axis]]) -> 
     chosen = {int(i) for choice in choices for i in choice.region.positions().ravel()}
     missed = [c.path for c in deep if not chosen.issuperset(c.region.positions().ravel().tolist())]
     if missed:
-        warn_caller(
+        raise ValueError(
             f"{_OP}: {key!r} matches only from the top level, and so leaves out {listing(missed)}; "
-            f"write '**.{key}' to match at any depth"
+            f"write '**.{key}' to match at any depth, or write out the paths that are meant"
         )
 
 

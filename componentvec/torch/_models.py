@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from .._axis.paths import MAX_DEPTH, Branch, as_path, given_twice, join_path, too_deep, unknown
 from .._backends import get_backend
 from .._backends.torch.graph import address, is_traced
+from .._backends.torch.own_weights import note_weights
 from .._containers.constructors import check_vector, pack, vector_view
 from .._containers.container import Container
 from .._containers.dicts import leaf_views
@@ -38,6 +39,7 @@ def tensors_of(
     if not found:
         raise ValueError(f"{op}: the model has no trainable parameters")
     _check_alike(found, op)
+    note_weights(found)
     return found
 
 

@@ -14,7 +14,6 @@ from .._axis.nodes import Shape
 from .._backends.base import Reader
 from .._backends.torch import private
 from .._backends.torch.graph import leaves_behind
-from .._backends.torch.jacobians import followed
 from .._backends.torch.second_order import first_order
 from .._callbacks.outputs import flatten_like
 from .._callbacks.unread import ignores_first_argument
@@ -111,7 +110,7 @@ def odeint(
         reader = None if y.requires_grad or torch.compiler.is_compiling() else _SameLeaves(backend)
         u = wrap(y, axis, backend, reader=reader)
         t = within(t, ends) if reads_time else t
-        result: Tensor = flatten_like(followed(fun, t, u, *extra), axis, place, batch, _OP)
+        result: Tensor = flatten_like(fun(t, u, *extra), axis, place, batch, _OP)
         return result
 
     _forward_callbacks(fun, rhs, lambda y: wrap(y, axis, backend))
@@ -174,7 +173,7 @@ def _forward_callbacks(fun: Any, rhs: Any, named: Callable[[Tensor], Any]) -> No
             setattr(rhs, f"{name}_adjoint", callback)
 
 
-def _also_call(rhs: Any, name: str, ours: Callable[..., None]) -> None:
+def _also_call(rhs: Any, name: str, ours: Callable[..., object]) -> None:
     theirs = getattr(rhs, name, lambda *step: None)
     setattr(rhs, name, lambda *step: (ours(*step), theirs(*step)))
 
@@ -242,7 +241,8 @@ def _prepare_adjoint(
 
     def following(parts: Sequence[Tensor]) -> Tensor:
         *rest, time = sizes.scaled([*parts[1:], parts[0]])
-        return chosen((time, *rest))
+        norm: Tensor = chosen((time, *rest))
+        return norm
 
     _also_call(rhs, "callback_step_adjoint", lambda t, y, dt: sizes.begin(t, [*y[1:], y[0]], dt))
     options.update(adjoint_rtol=0, adjoint_atol=1)
@@ -250,7 +250,8 @@ def _prepare_adjoint(
 
 
 def _default_rtol(u0: Container) -> float:
-    return default_rtol(torch.finfo(u0._data.dtype).eps)
+    dtype = u0._data.dtype
+    return default_rtol(torch.finfo(dtype).eps)
 
 
 def _check_reach(

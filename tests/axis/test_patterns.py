@@ -58,7 +58,9 @@ def test_solver_options_take_patterns(key):
         found = cv.minimize(lambda p: np.sum((p.data - 3) ** 2), start, **options)
         np.testing.assert_allclose(found.x.data, np.where(mask, value, 3), rtol=1e-4)
     solve = lambda atol: cv.solve_ivp(lambda t, u: -u, (0, 9), start, atol=atol).y  # noqa: E731
-    np.testing.assert_array_equal(solve({key: 1e-12}), solve(np.where(mask, 1e-12, 1e-6)))
+    named = cv.full(AX, 1e-6, {key: 1e-12})
+    np.testing.assert_array_equal(solve(named), solve(np.where(mask, 1e-12, 1e-6)))
+    np.testing.assert_allclose(solve({key: 1e-12})[:, -1], np.exp(-9), rtol=1e-6)
 
 
 def test_patterns_agree_with_a_naive_matcher():
@@ -181,15 +183,16 @@ def test_a_hostile_pattern_takes_no_time():
         Axis(tree).indices("**.a." * 20 + "*a" * 30 + "b")
 
 
-def test_an_integer_that_is_also_a_name_warns():
+def test_an_integer_that_is_also_a_name_is_refused():
     p = ComponentVector(subject={i: {"ka": i, "v": 10 * i} for i in (1, 2, 3)})
-    with pytest.warns(UserWarning, match=r'subject\["1"\]') as caught:
-        assert p.subject[1] == 10
-    assert caught[0].filename == __file__
-    with pytest.warns(UserWarning, match="position 2"):
-        p.subject[np.int64(2)] = 0
-    with pytest.warns(UserWarning, match="position 1"):
-        np.stack([p, p]).subject[1]
+    for index in (1, np.int64(1), [1, 2], np.array([1, 3, 3])):
+        with pytest.raises(ValueError, match=r'subject\["1"\].*subject\[1, ...\]'):
+            p.subject[index]
+        with pytest.raises(ValueError, match="position 1"):
+            p.subject[index] = 0
+        with pytest.raises(ValueError, match="position 1"):
+            np.stack([p, p]).subject[index]
+    assert p.subject[[0, 1]].tolist() == [1, 10]
     assert (p.subject[1, ...], p.subject["1"].ka, p.subject[0], p[1]) == (10, 1, 1, 10)
 
 

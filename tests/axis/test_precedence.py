@@ -37,7 +37,7 @@ NESTED = Axis(site=[{"subject": [{"ka": ()}] * 2}] * 2)
         # Here the pattern is the more specific key.
         (NAMED, {"**.v[1]": 9, "subject.*.v": 2}, [0, 2, 9, 0, 2, 9, 0]),
         (NAMED, {"**.ka": 9, "subject.*": 2}, [9, 2, 2, 9, 2, 2, 9]),
-        (NAMED, {"**.ka": 9, "subject.*.*": 2}, [9, 2, 2, 9, 2, 2, 9]),
+        (NAMED, {"**.ka": 9, "subject": 2}, [9, 2, 2, 9, 2, 2, 9]),
         (NAMED, {"**.bo.ka": 9, "subject.*.ka": 2}, [2, 0, 0, 9, 0, 0, 0]),
         (NAMED, {"subject.b*.ka": 9, "subject.*.ka": 2}, [2, 0, 0, 9, 0, 0, 0]),
         (NAMED, {"**.ka": 9, "**.bo.ka": 9, "subject.*.ka": 2}, [2, 0, 0, 9, 0, 0, 9]),
@@ -129,8 +129,6 @@ def winners(axis, rules):
         x = cv.full(axis, 0, rules)
     except ValueError as error:
         return "write that path out" in str(error) and "refused"
-    except UserWarning as warning:
-        return "write that path out" in str(warning) and "warned"
     return [x[f"subject.{path}"] for path in ("ann.ka", "ann.V", "bo.ka", "bo.V")]
 
 
@@ -141,8 +139,8 @@ def winners(axis, rules):
         ({"subject.bo": 2, "subject.*.ka": 3}, [3, 0, 2, 2]),
         ({"**.ka": 10, "subject.*.ka": 2}, [2, 0, 2, 0]),
         ({"subject.bo.*": 2, "subject.*.ka": 3}, [3, 0, 2, 2]),
-        ({"subject.bo.*": 2, "**.ka": 10}, "warned"),
-        ({"subject.*.k*": 2, "**.ka": 10}, "warned"),
+        ({"subject.bo.*": 2, "**.ka": 10}, "refused"),
+        ({"subject.*.k*": 2, "**.ka": 10}, "refused"),
         ({"subject.bo.*": 2, "**.ka": 2}, [2, 0, 2, 2]),
         ({"subject.bo.*": 2, "**.ka": 10, "subject.bo.ka": 3}, [10, 0, 3, 2]),
         ({"subject.*.k*": 2, "**.ka": 10, "subject.*.ka": 3}, [3, 0, 3, 0]),
@@ -174,7 +172,8 @@ def test_a_star_over_unrelated_members_is_a_pattern():
     assert cv.full(axis, 0, {"head": 1, "*.bias": 2}).data.tolist() == [0, 1, 2]
 
 
-def test_a_doubtful_winner_is_the_released_one():
-    axis = Axis(net={"norm": {"weight": (), "bias": ()}}, head={"bias": 2})
-    with pytest.warns(UserWarning, match=r"'net.norm.bias' different.*takes that of '\*\*.bias'"):
-        assert cv.full(axis, 0, {"net.norm.*": 1, "**.bias": 2}).data.tolist() == [1, 2, 2, 2]
+@pytest.mark.parametrize("key", ["net.norm.*", "*.norm.*", "net.*.*", "head.*"])
+def test_two_patterns_of_one_length_must_agree(key):
+    axis = Axis(net={"norm": {"weight": (), "bias": ()}}, head={"weight": (), "bias": ()})
+    with pytest.raises(ValueError, match=r"'\*\*.bias' and .* different values; write that path"):
+        cv.full(axis, 0, {key: 1, "**.bias": 2})

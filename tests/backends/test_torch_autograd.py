@@ -289,7 +289,7 @@ def test_clipping_a_vector_of_gradients_raises(clip):
     for gradient in (cvt.grad(p), cvt.grad(p.net)):
         with pytest.raises(TypeError, match="scale its gradient"):
             getattr(torch.nn.utils, clip)(gradient, 1.0)
-    assert torch.nn.utils.get_total_norm(cvt.grad(p)) == 5
+    assert torch.nn.utils.get_total_norm([cvt.grad(p).data]) == 5
     g = cv.getdata(cvt.grad(p.net))
     g /= (g.norm() / 2.5).clamp(min=1)
     assert cvt.grad(p).data.tolist() == [1.5, 2, 0]

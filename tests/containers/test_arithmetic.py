@@ -252,3 +252,22 @@ def test_a_product_in_place():
     assert (x.a, x.b) == (2, 1)
     x @= np.outer(x, cv.ComponentVector(c=1, d=2))  # other names cannot go into the same vector
     assert (x.to_dict(), before.to_dict()) == ({"c": 5, "d": 10}, {"a": 2, "b": 1})
+
+
+def test_joining_batches_checks_and_keeps_the_names(lib):
+    if lib.name == "jax":
+        pytest.skip("JAX's functions take no vectors")
+    xp = pytest.importorskip("torch") if lib.name == "torch" else np
+    x, y = (xp.stack([lib.vector(tree)]) for tree in ({"a": 1, "b": 10}, {"b": 10, "a": 1}))
+    joins = [xp.concatenate, xp.concat, xp.vstack, lambda both: xp.concatenate(both, -2)]
+    joins += [lambda both: xp.hstack([each[None] for each in both])[0]]
+    if lib.name == "torch":
+        joins += [xp.cat, xp.row_stack, lambda both: xp.cat(tensors=both, dim=0)]
+    elif lib.name == "numpy":
+        joins += [lambda both: np.append(*both, axis=0), lambda b: np.insert(b[0], 0, b[1], 0)]
+    for join in joins:
+        lib.check(join([x, 1 * x]).b, [10, 10])
+        with pytest.raises(ValueError, match="order"):
+            join([x, y])
+    lib.check(xp.concatenate([x, y], -1), [[1, 10, 10, 1]])
+    lib.check(xp.concatenate([x[0], y[0]]), [1, 10, 10, 1])

@@ -103,7 +103,7 @@ def test_a_warning_names_the_entry():
     x = ComponentVector(a=1, b=2)
     with pytest.warns(UserWarning, match=r"the entry \('kink', 'b'\) could not"):
         found = cv.jacobian(lambda p: {"line": p.a + p.b, "kink": p.a + abs(p.b - 2)}, x)
-    np.testing.assert_allclose(found.data.ravel()[:3], 1)
+    np.testing.assert_allclose(found.data.ravel(), [1, 1, 1, np.nan])
     with pytest.warns(UserWarning, match=r"the entry 'a' could not"):
         cv.jacobian(lambda p: p.b + 1.1 * max(p.a, 1) + min(p.a, 1), x)
     with pytest.warns(UserWarning, match=r"the entry \('b', 'b'\) could not"):

@@ -128,7 +128,7 @@ def test_a_nan_at_any_call_invents_no_event_and_no_state(solve, sign, options):
     outcomes = set()
     for spoilt in range(3, 60):  # noqa: B007
         calls = []
-        sol = solve(spoiled, (0, 3 * sign), {"c": 1}, **options, **COARSE)
+        sol = solve(spoiled, (0, 3 * sign), {"c": 1}, **options, **COARSE, max_step=3)
         outcomes.add(sol.success)
         close(sol.u.c, np.exp(-abs(sol.t)), rtol=5e-3)
         if sol.sol is None:

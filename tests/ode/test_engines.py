@@ -640,7 +640,7 @@ def test_sparse_matrices_from_blocks():
     assert cv.sparse_matrix({("c", "c"): True, (None, "c"): True}, ax, ax).sum() == 12
     with pytest.raises(ValueError, match="overlap"):
         cv.sparse_matrix({("c", "k"): 1, (None, "k"): 1}, ax, ax)
-    with pytest.warns(UserWarning, match=r"fills the whole 3 × 3 block \('c', 'c'\)"):
+    with pytest.raises(ValueError, match=r"3 × 3 block \('c', 'c'\) could mean its diagonal"):
         cv.solve_ivp(lambda t, u: -u, (0, 1), cv.full(ax, 1), "BDF", jac={("c", "c"): -1})
 
 

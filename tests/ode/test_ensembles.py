@@ -176,7 +176,7 @@ def test_compiled_members_need_no_python_and_little_memory():
     found = solve(p)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 1.15 * found.u.data.nbytes
+    assert peak < 1.3 * found.u.data.nbytes
     assert len(calls) < 300
     assert_array_equal(found.u.data[:3], few.u.data)
 

@@ -10,7 +10,7 @@ from componentvec import Axis, ComponentMatrix, ComponentVector
 METHODS = ["RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA"]
 U0 = ComponentVector(pos={"x": 2}, v=0)
 MU = 5.0
-COARSE = {"rtol": 1e-3, "atol": 1e-6}
+COARSE = {"rtol": 1e-3, "atol": 1e-6, "max_step": np.inf}
 
 
 def by_hand(t, y, mu):
@@ -211,7 +211,7 @@ def test_callbacks_run_where_the_start_is(working, method, dtype):
         assert working.name == "numpy" or u.dtype == u0.dtype
         return {"fast": -50 * u.fast, "slow": -u.slow}
 
-    sol = cv.solve_ivp(fun, (0, 1), u0, method, rtol=1e-5, atol=1e-6, dense_output=True)
+    sol = cv.solve_ivp(fun, (0, 1), u0, method, rtol=1e-5, atol=1e-6, dense_output=True, max_step=1)
     working.check(sol(1), [0, 0, np.exp(-1)], atol=1e-4)
     working.check(sol.u.slow, np.exp(-sol.t), atol=1e-4)
     assert sol.nfev < 400

@@ -194,7 +194,7 @@ def test_a_failed_integration_is_reported(optimizer):
         misfit = sol.u.u - 1 / (1 - 0.5 * t)
         return misfit if optimizer == "least_squares" else np.sum(misfit**2)
 
-    with pytest.warns(optimize.OptimizeWarning, match="the integration failed"):
+    with pytest.raises(ValueError, match="nan at the start"):
         getattr(cv, optimizer)(residual, {"k": 10}, bounds={"k": (0, 20)})
     assert getattr(cv, optimizer)(residual, {"k": 0.45}, bounds={"k": (0, 0.9)}).x.k > 0.49
 

@@ -55,3 +55,14 @@ def test_what_a_space_refuses():
         space.decode([1, 2])
     with pytest.raises(TypeError, match="encode"):
         space.decode(ComponentVector(START))
+
+
+@pytest.mark.parametrize("flag", [False, np.True_, [False, True], np.array([False])])
+def test_a_flag_is_not_fitted(flag):
+    def residual(p):
+        return np.array([p.a - 2, np.sum(p.offset) - 0.3])
+
+    with pytest.raises(ValueError, match="'offset.*' is true or false"):
+        cv.least_squares(residual, {"a": 1, "offset": flag})
+    fit = cv.least_squares(residual, {"a": 1, "offset": flag}, fixed="offset")
+    assert fit.x.a == pytest.approx(2)

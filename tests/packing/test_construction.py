@@ -283,3 +283,22 @@ def test_packing_allocates_only_the_buffer(dtype, odd):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert x.data.nbytes <= peak <= 1.05 * x.data.nbytes
+
+
+@pytest.mark.parametrize(("dtype", "large"), [("float32", 2**24), ("float16", 2**11)])
+def test_an_integer_that_would_be_rounded_is_refused(lib, dtype, large):
+    x = lib.vector({"W": [1, 2], "step": 0, "v": [0] * 20}, dtype)
+    writes = [lambda n: cv.replace(x, step=n), lambda n: cv.pack({"W": x.W, "step": n})]
+    writes += [lambda n: cv.replace(x, v=[n] + [2 * large] * 19)]
+    writes += [lambda n: setattr(x, "step", n), lambda n: x.update(step=n)] * lib.mutable
+    for write in writes:
+        for number in (large + 1, np.int64(-large - 1)):
+            with pytest.raises(ValueError, match=f"'(step|v)' is {number}, which {dtype} cannot"):
+                write(number)
+        write(large + 2), write(large + 1.0)
+
+
+def test_integers_in_double_precision():
+    with pytest.raises(ValueError, match="'seed' is 9007199254740993"):
+        cv.ComponentVector(seed=2**53 + 1)
+    assert cv.ComponentVector(avogadro=6 * 10**23).avogadro == 6e23

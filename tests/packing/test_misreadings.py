@@ -176,8 +176,14 @@ def test_a_separator_may_be_part_of_a_name():
 def test_a_missing_or_repeated_column_is_named():
     with pytest.raises(ValueError, match="'b' is missing.*columns are 'a', 'B'"):
         cv.from_frame(csv("a,B\n1,2"), Axis(a=(), b=()))
-    with pytest.warns(UserWarning, match="'a.1' is ignored, but may be a second 'a'"):
-        cv.from_frame(csv("a,a\n1,2"), Axis(a=()))
+    table = csv("a,a\n1,2")
+    for read in (
+        lambda: cv.from_frame(table, Axis(a=())),
+        lambda: cv.from_frame(table.iloc[0], Axis(a=())),
+        lambda: cv.Space({"a": 1}, bounds=(0, table.iloc[0])),
+    ):
+        with pytest.raises(ValueError, match="'a.1' is what pandas calls a repeated 'a'"):
+            read()
 
 
 @pytest.mark.parametrize("end", [",,\n,,", " , , ", ",,\n\n"])

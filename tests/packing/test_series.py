@@ -30,7 +30,6 @@ def test_a_whole_table_is_no_mask(option):
 
 
 @pytest.mark.parametrize("index", [[0], [2], ["Ka"]])
-@pytest.mark.filterwarnings("ignore:.*by position")
 def test_one_row_is_not_spread_over_every_value(index):
     row = pd.Series([2.0], index)
     for options in ({"bounds": (0, row)}, {"scale": row}, {"fixed": row > 0}):
@@ -39,7 +38,7 @@ def test_one_row_is_not_spread_over_every_value(index):
     for key in ("subject.*.ka", "**.ka", "subject.bo.v"):
         with pytest.raises(ValueError, match="has 2 values, but its Series has one row"):
             cv.Space(cv.full(EVEN, 1), bounds={key: (0, row)})
-    assert highest({"k": 1}, (0, row)) == [2]
+    assert highest({"k": 1}, (0, row.reset_index(drop=True))) == [2]
 
 
 @pytest.mark.parametrize(
@@ -78,7 +77,25 @@ def test_an_empty_bound_by_position_is_none(cells):
 def test_labels_that_pandas_keeps_as_a_range():
     upper = pd.Series([5, 2], pd.RangeIndex(102, 100, -1))
     assert highest({101: 1, 102: 1}, (0, upper)) == [2, 5]
-    assert highest({"a": 1, "b": 1}, (0, upper)) == [5, 2]
+
+
+@pytest.mark.parametrize(
+    ("index", "error"),
+    [(["Ke", "Vd", "Ka"], KeyError), ([1, 0, 2], ValueError), (range(2, -1, -1), ValueError)],
+)
+def test_an_index_that_speaks_against_the_position_is_refused(index, error):
+    series, column = pd.Series([2.0, 3, 4], index), cv.zeros(Axis(g=dict.fromkeys("xyz", SUBJECT)))
+    for use in (
+        lambda: cv.Space(X, bounds=(0, series)),
+        lambda: cv.Space(X, fixed=series > 3),
+        lambda: cv.Space(X, scale=series),
+        lambda: cv.solve_ivp(lambda t, u: series, (0, 1), X),
+        lambda: setattr(X.copy(), "data", series),
+        lambda: column.update({"g.*.ka": series}),
+    ):
+        with pytest.raises(error, match=r"to_numpy\(\) to go by position"):
+            use()
+    assert highest(X, (0, series.to_numpy())) == [2, 3, 4]
 
 
 @pytest.mark.parametrize("axis", [EVEN, UNEVEN])
@@ -117,9 +134,6 @@ def test_members_of_lists_and_of_nested_groups():
         cv.full(nested, 0, {"site.*.*": pd.concat([by_site, BO_FIRST])})
 
 
-def test_a_column_takes_other_labels_by_position():
+def test_a_column_takes_a_default_index_by_position():
     upper = {"subject.*.ka": (0, pd.Series([np.nan, 5]))}
     assert highest(cv.full(EVEN, 1), upper) == [99, 99, 99, 5, 99, 99]
-    with pytest.warns(UserWarning, match="by position"):
-        found = cv.full(EVEN, 0, {"subject.*.ka": pd.Series({"Bo": 50, "Ann": 6})})
-    assert found["subject.*.ka"].tolist() == [50, 6]

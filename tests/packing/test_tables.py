@@ -153,6 +153,5 @@ def test_any_other_series_goes_by_position():
         return cv.minimize(lambda p: -p.a - p.b - p.c, dict.fromkeys("abc", 0), bounds=({}, upper))
 
     assert solve(pd.Series([1, 2, 3])).x.data.tolist() == [1, 2, 3]
-    with pytest.warns(UserWarning, match="'x'.*by position"):
-        assert solve(pd.Series([1, 2, 3], list("xyz"))).x.data.tolist() == [1, 2, 3]
+    assert solve(pd.Series([1, 2, 3], [0, 4, 7])).x.data.tolist() == [1, 2, 3]  # as after a filter
     assert cv.minimize(lambda p: p.a**2 + p.b**2, {"a": 1, "b": 1}, fixed=pd.Series(["b"])).x.b == 1

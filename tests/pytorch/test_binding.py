@@ -332,3 +332,98 @@ def test_a_penalty_on_the_vector_is_not_lost_from_the_parameters():
     assert torch.autograd.grad(model(torch.ones(1)).sum(), own) == (1, 1)
     loss().backward(inputs=[*own, theta.data])
     assert cvt.grad(theta).data.tolist() == [2, 2]
+
+
+def chain():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(1, 1), nn.Linear(1, 1))
+
+
+@pytest.mark.parametrize("how", ["step", "fused", "assignment", "by hand", "parameters"])
+def test_a_change_between_forward_and_backward_raises(how):
+    model = chain()
+    theta = cvt.bind(model)
+    model(torch.ones(1)).backward()
+    run = (lambda x: model[1](model[0](x))) if how in ("step", "fused") else model
+    stale = theta.data.square().sum() if how == "parameters" else run(torch.ones(1))
+    if how == "assignment":
+        theta["1.weight"] = 2
+    elif how == "by hand":
+        theta.data.detach().sub_(theta.data.grad)
+    else:
+        stepped = model.parameters() if how == "parameters" else [theta.data]
+        torch.optim.Adam(stepped, fused=how == "fused").step()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        stale.backward()
+    model(torch.ones(1)).backward()
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+@pytest.mark.parametrize("by_closure", [False, True])
+def test_an_unused_part_stays_as_it_does_unbound(name, by_closure):
+    model, plain = chain(), chain()
+    for net, stepped in ((model, [cvt.bind(model).data]), (plain, plain.parameters())):
+        optimizer = OPTIMIZERS[name](stepped)
+
+        def closure(net=net, optimizer=optimizer):
+            optimizer.zero_grad()
+            (loss := net[0](torch.ones(1)).square().sum()).backward()
+            return loss.detach()
+
+        for _ in range(4):
+            if by_closure or name == "LBFGS":
+                optimizer.step(closure=closure)
+            else:
+                closure(), optimizer.step()
+    close(model.state_dict(), plain.state_dict())
+
+
+def test_a_part_that_is_used_in_only_some_steps():
+    def train(model, stepped, kind):
+        optimizer = kind(stepped, lr=0.1, weight_decay=0.5)
+        for step in range(4):
+            optimizer.zero_grad()
+            model[step % 2](torch.ones(1)).square().sum().backward()
+            optimizer.step()
+        return model.state_dict()
+
+    model, plain = chain(), chain()
+    flat, sgd = cvt.bind(model).data, torch.optim.SGD
+    close(train(model, [flat], sgd), train(plain, plain.parameters(), sgd))
+    with pytest.raises(RuntimeError, match=r"'0.bias' has a gradient in only some.*parameters\(\)"):
+        train(model, [flat], torch.optim.AdamW)
+    with pytest.raises(TypeError, match=r"Adafactor may work tensor by tensor.*parameters\(\)"):
+        train(model, [flat], torch.optim.Adafactor)
+
+
+@pytest.mark.parametrize("kind", ["attribute", "list", "buffer", "parameter"])
+def test_a_stored_view_of_a_weight_is_refused(kind):
+    model = nn.Linear(2, 2)
+    if kind == "buffer":
+        model.register_buffer("back", model.weight.detach()[1])
+    else:
+        model.back = {"list": lambda w: [w], "parameter": nn.Parameter}.get(kind, lambda w: w)(
+            model.weight.T
+        )
+    with pytest.raises(ValueError, match="is a view of"):
+        cvt.bind(model)
+    if kind == "attribute":
+        with pytest.raises(ValueError, match="'back' is a stored view"):
+            cvt.call(model, cvt.from_module(model), torch.ones(2))
+
+
+@pytest.mark.parametrize("decoded", [False, True])
+def test_an_adjoint_of_the_vector_through_a_submodule_is_refused(decoded):
+    torchdiffeq, model = pytest.importorskip("torchdiffeq"), chain()
+    theta = cvt.bind(model)
+
+    def solve(field):
+        options = {"adjoint_params": [theta.data], "method": "rk4"}
+        path = torchdiffeq.odeint_adjoint(field, torch.ones(1), torch.tensor([0.0, 1]), **options)
+        return (model[1](path[-1]) if decoded else path[-1]).sum()
+
+    with pytest.raises(RuntimeError, match="not in the model's graph"):
+        solve(lambda t, u: model[0](u)).backward()
+    theta.data.grad = None
+    solve(lambda t, u: cvt.call(model[0], theta["0"], u)).backward()
+    assert cvt.grad(theta)["0.bias"] != 0

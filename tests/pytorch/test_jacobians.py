@@ -174,24 +174,32 @@ def test_a_masked_nan_stays_out(rows):
 @pytest.mark.parametrize("sine", [torch.sin, Sine.apply])
 def test_a_jacobian_can_keep_its_graph(rows, sine):
     p, scale = cvt.parameters(k=2.0), torch.full((rows,), 3.0, requires_grad=True)
-    cv.jacobian(lambda q: scale * sine(q.k), p, create_graph=True).data.mean().backward()
+    cv.jacobian(lambda q: scale * sine(q.k), p).data.mean().backward()
     assert cvt.grad(p).k.item() == pytest.approx(-3 * np.sin(2), rel=1e-4)
     assert scale.grad.sum().item() == pytest.approx(np.cos(2), rel=1e-4)
 
 
 def test_a_hessian_can_keep_its_graph():
     p = cvt.parameters(a=2.0, b=3.0)
-    cv.hessian(lambda q: q.a**3 * q.b, p, create_graph=True)["a", "a"].backward()
+    cv.hessian(lambda q: q.a**3 * q.b, p)["a", "a"].backward()
     assert cvt.grad(p).data.tolist() == [18, 12]
 
 
-def test_a_derivative_is_otherwise_plain():
+def test_a_derivative_is_plain_on_request_or_if_nothing_requires_grad():
     p, weight = cvt.parameters(g={"k": 2.0}, other=1.0), torch.tensor(3.0, requires_grad=True)
     for x in (p.g, p.copy().g, cvt.parameters(k=2.0), torch.detach(p).g):
-        assert cv.jacobian(lambda q: weight * q.k**2, x).data.numpy() == 12
-        assert cv.hessian(lambda q: weight * q.k**2, x).data.numpy() == 6
+        assert cv.jacobian(lambda q: weight * q.k**2, x, create_graph=False).data.numpy() == 12
+        assert cv.hessian(lambda q: weight * q.k**2, x, create_graph=False).data.numpy() == 6
+    assert cv.jacobian(lambda q: q.k**2, torch.detach(p).g).data.numpy() == 4
+    assert cv.hessian(lambda q: q.k**2, torch.detach(p).g).data.numpy() == 2
     with torch.no_grad():
-        assert cv.jacobian(lambda q: q.k**2, p.g, create_graph=True).data.numpy() == 4
+        assert cv.jacobian(lambda q: q.k**2, p.g).data.numpy() == 4
+
+
+def test_a_penalty_on_a_slope_reaches_the_weights_in_a_closure():
+    weight, x = torch.tensor(3.0, requires_grad=True), cv.ComponentVector(k=torch.tensor(2.0))
+    (cv.jacobian(lambda q: weight * q.k**2, x).k ** 2).backward()
+    assert weight.grad == 96
 
 
 def test_derivatives_nest():

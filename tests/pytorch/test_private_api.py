@@ -21,7 +21,7 @@ def test_no_other_file_touches_them():
     files = set(PACKAGE.rglob("*.py")) - {PRIVATE}
     nodes = {f: list(ast.walk(ast.parse(f.read_text(encoding="utf-8")))) for f in files}
     own = {"_fields", "_replace", "_make", "_asdict", "_getframe", "_current_frames"}  # Python's
-    own.add("_adjoint")  # the end of the names of torchdiffeq's callbacks
+    own |= {"_adjoint", "_rtol", "_atol"}  # the ends of the names of torchdiffeq's options
     for node in (node for found in nodes.values() for node in found):
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
             own.add(node.name)
@@ -68,9 +68,9 @@ assert not private.CAN_KEEP_SPLITS
 assert cvt.grad(p).net.bias == 2
 assert type(x[0, 0] + p) is cv.ComponentVector
 
-with pytest.warns(UserWarning, match="lacks .* cannot notice checkpointing"):
-    torch.testing.assert_close(cvt.call(model, p.net, x), model(x))
-with pytest.warns(UserWarning, match="lacks .* goes unnoticed"):
+with pytest.raises(RuntimeError, match="lacks .* cannot notice checkpointing"):
+    cvt.call(model, p.net, x)
+with pytest.raises(RuntimeError, match="lacks .* go unnoticed"):
     torch.autograd.grad((data := p.net.data).sum(), data)
 with pytest.raises(RuntimeError, match="bind: this needs torch._C.*from_module"):
     cvt.bind(model)

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -72,11 +73,11 @@ def test_what_groups_refuse():
             cvt.param_groups(model, rules)
 
 
-def test_a_pattern_that_misses_deeper_names_warns():
+def test_a_pattern_that_misses_deeper_names_is_refused():
     block = nn.ModuleDict({"norm1": nn.LayerNorm(2), "out": nn.Linear(2, 2)})
     model = nn.ModuleDict({"block": block, "norm": nn.LayerNorm(2)})
     for pattern in ("*norm*", "norm*", "*norm*.weight"):
-        with pytest.warns(UserWarning, match=r"leaves out 'block.norm1.*write '\*\*\."):
+        with pytest.raises(ValueError, match=r"leaves out 'block.norm1.*write '\*\*\."):
             cvt.param_groups(model, {pattern: {"weight_decay": 0}})
     groups = cvt.param_groups(model, {"**.*norm*": {"weight_decay": 0}, "bl*": {}, "*.bias": {}})
     assert [len(group["params"]) for group in groups] == [4, 2]
@@ -168,13 +169,42 @@ FITS = {
 }
 
 
+STARTS = {
+    "bound": cvt.bind,
+    "copied": lambda model: cvt.from_module(model) + 1,
+    "nested": lambda model: cvt.parameters(net=model),
+}
+
+
+@pytest.mark.parametrize("start", STARTS)
 @pytest.mark.parametrize("name", FITS)
-def test_a_fit_from_a_bound_vector_cannot_ignore_the_model(name):
+def test_a_fit_cannot_ignore_the_model(name, start):
     model, x = nn.Linear(1, 1).double(), X[:, :1].double()
-    theta = cvt.bind(model)
-    with pytest.raises(TypeError, match="the model would be ignored"):
-        FITS[name](lambda p: model(x)[:, 0] + p.data.square().sum(), theta)
-    close(model(x), x * theta.weight + theta.bias)  # it runs again once the fit is over
+    theta = STARTS[start](model)
+    for run in (model, torch.no_grad()(model), lambda x: x @ model.weight):
+        with pytest.raises(TypeError, match="weight', so the model would be ignored"):
+            FITS[name](lambda p, run=run: run(x)[:, 0] + p.data.square().sum(), theta)
+
+
+def test_a_model_may_stay_constant_in_a_fit():
+    model, x = nn.Linear(1, 1).double(), X[:, :1].double()
+    start, y = cvt.parameters(net=model, k=0), model(x).detach() + 2 * x**2
+    fit = cv.least_squares(lambda p: model(x) + p.k * x**2 - y, start, fixed="net")
+    assert fit.x.k.item() == pytest.approx(2)
+    slopes = cv.jacobian(lambda p: (cvt.call(model, p.net, x) - model(x)).sum(), start)
+    assert slopes.net.bias.item() == len(x)
+
+
+def test_another_thread_may_run_the_model_during_a_fit():
+    model, runs = nn.Linear(3, 1), []
+
+    def objective(p):
+        runs.append(pool.submit(torch.no_grad()(model), X).result())
+        return (cvt.call(model, p, X) - 1).square().sum()
+
+    with ThreadPoolExecutor(1) as pool:
+        assert cv.minimize(objective, cvt.bind(model)).fun < 1e-6
+    close(runs[-1], runs[0])
 
 
 def test_fits_from_a_bound_vector_that_do_reach_the_model():
@@ -190,8 +220,6 @@ def test_fits_from_a_bound_vector_that_do_reach_the_model():
         cv.least_squares(written, theta, jac="2-point"),
     ):
         assert fit.x.data.tolist() == pytest.approx([2, 1], abs=1e-4)
-    constant = cv.jacobian(lambda p: model(x).sum() + p.data.sum(), theta.copy())
-    assert constant.data.tolist() == [1, 1]
     with pytest.raises(TypeError, match="the model would be ignored"):
         cv.jacobian(lambda p: model[0](x).sum() + p.data.sum(), theta)
 

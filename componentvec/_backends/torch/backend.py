@@ -20,6 +20,7 @@ from ..constants import copy_during_capture, few_entries
 from .functions import IN_PYTHON, NAMES, POINTWISE, ROLES
 from .graph import address, has_tangent, is_parameter, is_traced, leaves_behind
 from .jacobians import jacobian, value_and_gradient
+from .own_weights import ignored_part
 from .private import assume_constant, let_compiler_dispatch, swapped_operator
 from .split import SplittingReader
 
@@ -258,6 +259,9 @@ class Torch(Backend):
 
     def swapped_operator(self) -> str | None:
         return swapped_operator() if torch.compiler.is_dynamo_compiling() else None
+
+    def ignored_part(self, call: Any, data: Array, axis: Axis, free: Any) -> tuple[Any, str]:
+        return ignored_part(call, data, axis, free)
 
     def differentiate(self, function: ArrayMap, x: Array) -> tuple[Array, Array]:
         return value_and_gradient(function, x)

@@ -33,14 +33,16 @@ ROLES |= dict.fromkeys(["mse_loss", "l1_loss", "cosine_similarity", "min", "max"
 ROLES |= {"stack": "stack", "where": "where", "matmul": "matmul", "__matmul__": "matmul"}
 ROLES |= {"outer": "outer", "solve": "solve", "inv": "inv"}
 ROLES |= {"einsum": "einsum", "tensordot": "tensordot"}
+_JOINS = "cat column_stack concat concatenate dstack hstack row_stack vstack".split()
+ROLES |= dict.fromkeys(_JOINS, "join")
 # These pair their tensors by position, counting one given as `out`.
 ROLES |= dict.fromkeys(
     """
     amax amin binary_cross_entropy binary_cross_entropy_with_logits broadcast_tensors cdist
-    column_stack complex cross cross_entropy cumprod cumsum dstack gaussian_nll_loss huber_loss
+    complex cross cross_entropy cumprod cumsum gaussian_nll_loss huber_loss
     kl_div logcumsumexp masked_fill masked_fill_ masked_select mean nanmean nansum normal
-    pairwise_distance poisson_nll_loss polar prod row_stack smooth_l1_loss soft_margin_loss std sum
-    trapezoid var vecdot vstack
+    pairwise_distance poisson_nll_loss polar prod smooth_l1_loss soft_margin_loss std sum
+    trapezoid var vecdot
     """.split(),
     "aligned",
 )

@@ -7,9 +7,8 @@ it means something else: it runs through `no_grad`, and skips hooks and a Functi
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -34,25 +33,12 @@ _ROUNDINGS = 16
 # How PyTorch and other libraries refuse a tensor that is batched, or a second backward.
 _UNSUPPORTED = (RuntimeError, TypeError, ValueError, AssertionError)
 
-_is_followed: ContextVar[bool] = ContextVar("is_followed", default=False)
-
-
-def followed(function: Callable[..., Any], *args: Any) -> Any:
-    """Call a function that may be differentiated, so that a Jacobian inside it keeps its graph."""
-    if torch.compiler.is_compiling():
-        return function(*args)
-    token = _is_followed.set(True)
-    try:
-        return function(*args)
-    finally:
-        _is_followed.reset(token)
-
 
 def value_and_gradient(function: ArrayMap, x: Array) -> tuple[Array, Array]:
     nested = is_traced(x)
     with torch.enable_grad():
         x = x if nested else x.detach().requires_grad_()
-        value = followed(function, x)
+        value = function(x)
         if not value.requires_grad:
             return value, None
         records = nested and records_backward(value, x, set(nodes_behind([value], [x])))
@@ -66,11 +52,11 @@ def value_and_gradient(function: ArrayMap, x: Array) -> tuple[Array, Array]:
 
 def jacobian(function: ArrayMap, point: Array, create_graph: bool) -> Array | None:
     """Return the Jacobian, or None if the result does not depend on the input."""
-    keep = torch.is_grad_enabled() and (create_graph or _is_inside_a_derivative(point))
+    keep = create_graph and torch.is_grad_enabled()
     with torch.enable_grad():
         # A copy, so that a use of the same vector through a closure counts as a constant.
         x = point.clone() if keep or has_tangent(point) else point.detach()
-        y = followed(function, x if x.requires_grad else x.requires_grad_())
+        y = function(x if x.requires_grad else x.requires_grad_())
         if not y.requires_grad:
             return None
         if not len(y):
@@ -83,11 +69,6 @@ def jacobian(function: ArrayMap, point: Array, create_graph: bool) -> Array | No
         if keep and not records_backward(y, x, nodes):
             return first_order(_matrix(y, x, nodes, False), y)
         return _matrix(y, x, nodes, keep)
-
-
-def _is_inside_a_derivative(x: Array) -> bool:
-    """Only `torch.func` makes a tensor that requires grad and has no memory."""
-    return _is_followed.get() or (x.requires_grad and address(x) is None)
 
 
 def _matrix(y: Array, x: Array, nodes: set[Any], keep: bool) -> Array:

@@ -5,7 +5,7 @@ A name that has gone never stops the import. What depends on it is then slower, 
 - keeping one split of a tensor: each leaf is a slice, so backward is slower;
 - `bind`, which raises;
 - `call`'s check for checkpointing, the check of a gradient for a group's data, and telling
-  ``x += tensor`` from ``tensor + x`` inside `torch.compile`, which warn;
+  ``x += tensor`` from ``tensor + x`` inside `torch.compile`, which raise;
 - sizing the batches of a Jacobian, which then come from a guess;
 - new axes inside `torch.compile`, which break the graph.
 """
@@ -27,8 +27,6 @@ from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
-from ..._warn import warn_caller
-
 
 class _Needs:
     """Looks up the names that one feature needs, and lists those that this PyTorch lacks."""
@@ -43,11 +41,10 @@ class _Needs:
             self.missing.append(name.replace(":", "."))
             return None
 
-    def are_met(self, otherwise: str) -> bool:
-        """Tell whether the feature works, and warn of the consequence if it does not."""
+    def check(self, otherwise: str) -> None:
         if self.missing:
-            warn_caller(f"PyTorch {torch.__version__} lacks {self.missing[0]}, so {otherwise}")
-        return not self.missing
+            lacks = f"PyTorch {torch.__version__} lacks {self.missing[0]}"
+            raise RuntimeError(f"{lacks}, so {otherwise}. Upgrade componentvec")
 
 
 # Conveniences, each with a public way to do without it
@@ -122,11 +119,11 @@ def swapped_operator() -> str | None:
     code = needs("torch._dynamo.variables:BuiltinVariable._handle_insert_op_in_graph.__code__")
     if code is not None and "tmp" not in code.co_varnames:  # it holds an operand during the swap
         needs.missing.append("the known way of compiling an operator")
-    if needs.are_met("a compiled `x += tensor` or `x @ tensor` may be wrong; write x.data there"):
-        for frame, _ in traceback.walk_stack(sys._getframe()):
-            if frame.f_code is code:
-                name = frame.f_locals["self"].fn.__name__.rstrip("_")
-                return f"__{name}__" if "tmp" in frame.f_locals else None
+    needs.check("a compiled `x += tensor` or `x @ tensor` may be wrong; write x.data there")
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code is code:
+            name = frame.f_locals["self"].fn.__name__.rstrip("_")
+            return f"__{name}__" if "tmp" in frame.f_locals else None
     return None
 
 
@@ -182,11 +179,11 @@ def backward_requests() -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
 
     All threads are searched, since on a GPU the call waits in another than the hook's.
     """
-    if _requests.are_met("a gradient that lacks a part of the model goes unnoticed"):
-        for top in sys._current_frames().values():
-            for frame, _ in traceback.walk_stack(top):
-                if frame.f_code is _run_backward:
-                    yield frame.f_locals["t_outputs"], frame.f_locals["args"][3]
+    _requests.check("a gradient that lacks a part of the model would go unnoticed")
+    for top in sys._current_frames().values():
+        for frame, _ in traceback.walk_stack(top):
+            if frame.f_code is _run_backward:
+                yield frame.f_locals["t_outputs"], frame.f_locals["args"][3]
 
 
 def span_of(node: Any, output: int) -> range | None:
@@ -253,9 +250,7 @@ def watching_reruns(modules: Iterable[nn.Module], report: Callable[[Any], None])
 
     Such code is a checkpoint, or an autograd Function such as an adjoint solver.
     """
-    if not _rerunning.are_met("call cannot notice checkpointing, whose gradient would be wrong"):
-        yield
-        return
+    _rerunning.check("call cannot notice checkpointing, whose gradient would be wrong")
     outer = _rerun_region()
 
     def on_read(value: Any) -> None:
@@ -286,7 +281,7 @@ _binding("torch:Tensor._version")
 
 
 def check_can_bind(op: str) -> None:
-    tables = ("_parameters", "_modules", "_forward_pre_hooks", "_state_dict_hooks")
+    tables = "_parameters _modules _forward_pre_hooks _forward_hooks _state_dict_hooks".split()
     missing = [f"torch.nn.Module.{name}" for name in tables if not hasattr(nn.Module(), name)]
     if missing := missing or _binding.missing:
         raise RuntimeError(
@@ -300,8 +295,9 @@ def member_tables(module: nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:
     return module._parameters, module._modules
 
 
-def forward_pre_hooks(module: nn.Module) -> dict[int, Any]:
-    return module._forward_pre_hooks
+def forward_hooks(module: nn.Module) -> tuple[dict[int, Any], dict[int, Any]]:
+    """Return the hooks that run before a forward, and those that run after it."""
+    return module._forward_pre_hooks, module._forward_hooks
 
 
 def state_dict_hooks(module: nn.Module) -> dict[int, Any]:

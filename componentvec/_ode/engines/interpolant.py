@@ -39,7 +39,7 @@ class Interpolant:
         inside = np.clip(times, self.t_min, self.t_max)
         outside = lost = ~(abs(times - inside) <= 1e-12 * (self.t_max - self.t_min))
         if self.unreached is not None:
-            outside = lost & (times != times.clip(*sorted([self.ts[0], self.unreached])))
+            outside = lost & (times != np.clip(times, *np.sort([self.ts[0], self.unreached])))
         if outside.any():
             raise ValueError(
                 f"solve_ivp: the time {times[outside][0]} is outside the solution, which runs "

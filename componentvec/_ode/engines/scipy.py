@@ -26,7 +26,7 @@ _OURS = ("rtol", "atol", "max_step")
 
 def check_options(method: Any, options: dict[str, Any]) -> None:
     """Refuse an option that one of SciPy's methods would ignore."""
-    cls = _METHODS.get(method, method) if isinstance(method, str | type) else None
+    cls: Any = _METHODS.get(method) if isinstance(method, str) else method
     if cls not in _METHODS.values():
         return
     for name in options.keys() - options_of(cls):

@@ -45,7 +45,7 @@ def course(
     for first, last in pairwise(stops.searchsorted(cuts).tolist()):
         some, (low, high) = way * stops[first : last + 1], inside
         if has_corners:
-            within = interior(*sorted([some.item(0), some.item(-1)]), times.item(0))
+            within = interior(some.min().item(), some.max().item(), times.item(0))
             low, high = (min(max(t, low), high) for t in within)
         stretches.append((some, (low, high)))
     return stretches, stops.searchsorted(way * times)

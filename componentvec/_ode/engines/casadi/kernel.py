@@ -113,7 +113,8 @@ bool follow(double t, const Stop &stop, const Plan &plan, const double *given, c
             z[i] = m.y[i] / scale[i];
         }
         const bool may_give_way = follows && !m.is_coarse;
-        const double most = fmin(plan.max_calls, may_give_way ? calls[threadIdx.x] + FEW : INFINITY);
+        const double most =
+            fmin(plan.max_calls, may_give_way ? calls[threadIdx.x] + FEW : INFINITY);
         if (!cross(t, stop, plan, most, z, p)) {
             if (!may_give_way || calls[threadIdx.x] > plan.max_calls) return false;
             m.is_coarse = true;
@@ -260,7 +261,8 @@ def launch(
     plan = [
         problem.options.get("max_step") or math.inf,
         math.inf if problem.budget is None else problem.budget.limit,
-        len(stops), rows, len(batch), len(arrays), dtype == "float32", corners.shape[1], len(corners) > 1,
+        len(stops), rows, len(batch), len(arrays), dtype == "float32",
+        corners.shape[1], len(corners) > 1,
     ]  # fmt: skip
     numbers = [plan, [0.0] * HEADER, scale, inputs, problem.start, shares, corners, stops]
     parts = [*numbers, np.array(layout, np.int64).view(float), *increments]
