@@ -67,7 +67,8 @@ def flags_in(start: Any, axis: Axis) -> Array:
         return mask
     found, at = infer(start, ""), 0
     for value, shape in zip(found.values, found.shapes, strict=True):
-        size, items = math.prod(shape), value.items if isinstance(value, Literal) else [value]
+        size, items = math.prod(shape), value.items if isinstance(value, Literal) else value
+        items = items if isinstance(items, list | tuple) else [items]
         mask[at : at + size] = [_dtype(item) == "bool" for item in items]
         at += size
     return mask
