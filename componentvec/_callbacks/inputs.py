@@ -11,12 +11,14 @@ from .._axis.layout import Axis
 from .._backends import NUMPY, Array, Backend, backend_of
 from .._containers.container import check_buffer, wrap
 from .._dtypes import KINDS, Kind
+from .._packing.labelled import by_label, in_axis_order
 
 
 def as_flat(flat: Any, axis: Axis, op: str) -> tuple[Array, Backend]:
     """Check a solver's input, and return it as a floating array."""
     if (backend := backend_of(flat)) is None:
-        flat, backend = np.asarray(flat), NUMPY
+        cells = by_label(flat, axis, op)
+        flat, backend = np.asarray(flat if cells is None else in_axis_order(cells, axis, op)), NUMPY
     if (kind := KINDS.get(backend.dtype_of(flat))) is None:
         check_buffer(flat, op)  # it raises
     if flat.ndim == 0 or flat.shape[-1] != axis.size:

@@ -72,10 +72,14 @@ class Layout:
         self.inputs, self.op, self.axis = inputs, op, axis
         #: For the axis and shape of a batch that was returned, the order of its values.
         self._orders: dict[tuple[Axis, Shape], Array] = {}
+        #: A batch was flattened name by name, which is not the order of its data.
+        self.mixes_batch = False
 
     def flatten(self, result: Any, like: Array, backend: Backend) -> Any:
         """Return a number or an array. `like` is the input, whose batch the result shares."""
         is_batch = isinstance(result, Container) and result._buffer.ndim > 1
+        if is_batch and like.ndim == 1 and len(result._axis._names) > 1:
+            self.mixes_batch = True
         if is_batch and backend is NUMPY and like.ndim == 1 and NUMPY.is_alike(result._data, like):
             return self._from_batch(result, like)
         return self._flatten(result, like, backend)

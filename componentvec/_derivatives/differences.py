@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable
-from functools import reduce
+from collections.abc import Callable
+from functools import cached_property, reduce
+from itertools import groupby
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from .._backends import Array
-from .._callbacks.matrices import dense
+from .columns import column_norms
 from .ladder import PATIENCE, RATIO, ROUGH, TREND, Estimate, Ladder, Range, Rung, Search, norm
 from .prober import Prober
 
@@ -20,9 +21,6 @@ _T = TypeVar("_T")
 
 #: The relative error that ends the search for an entry. A smooth function then does far better.
 GOOD = 1e-6
-#: A column that one more step reproduces to this share is confirmed. Forward differences of a
-#: smooth function in double precision agree some thirty times better.
-CONFIRMED = 3e-5
 #: A change of up to this many roundings of the result is no change.
 ULPS = 4
 #: A step is at least this many roundings of its value, or it would not be the step intended.
@@ -34,8 +32,6 @@ HIDDEN = 1e-4
 TREAD = 0.1
 #: An entry that rounding spoils needs no warning if it is this small beside its row or column.
 NEGLIGIBLE = 1e-6
-#: A value near zero starts with a step as if its term were this share of the largest.
-FELT = 0.01
 #: A step that has changed a fit's residuals by this many times themselves is past any noise. No
 #: step then exceeds its value's size, since a model may take very long to solve out there.
 PLAIN = 3
@@ -46,7 +42,7 @@ LINE = (1e-6, 1e-2)
 #: Rounding leaves a forward difference of a straight line right to about this share.
 FORWARD = 2e-7
 
-_GOLDEN = (math.sqrt(5) - 1) / 2  # no rounding treats two offsets in this ratio alike
+GOLDEN = (math.sqrt(5) - 1) / 2  # no rounding treats two offsets in this ratio alike
 
 
 class Derivative(NamedTuple):
@@ -91,36 +87,20 @@ class Differences:
         errors = np.maximum(errors, self.prober.least_error * slopes)
         return Derivative(np.where(flat, 0, matrix), errors, doubtful, used)
 
-    def columns(
-        self, z: Array, value: Array, good: float, steps: Array | None = None, guess: Any = None
-    ) -> Derivative:
+    def columns(self, z: Array, value: Array, good: float, steps: Array) -> Derivative:
         """Return the Jacobian of a residual, with one step and one error for each column.
 
         A search starts from `steps`, and ends at a relative error of `good`. A value whose step
-        is 0 is left out. One call confirms a column of `guess` that is right.
+        is 0 is left out.
         """
-        sizes, limits = self.prober.sizes(z), self.prober.limits(z)
-        if guess is not None:  # a value near zero needs a step that the others do not drown
-            norms = column_norms(guess)
-            with np.errstate(all="ignore"):
-                felt = np.nan_to_num(FELT * magnitude(value, sizes, norms) / norms, nan=1)
-            sizes = np.clip(felt, sizes, self.prober.spans(z))
-            guess = sparse.csc_array(guess) if self.pattern is not None else dense(guess)
-        usual = self.first_steps(sizes)
-        widened = [1.0]  # how much wider noise made the steps of the columns so far
+        limits = self.prober.limits(z)
 
         def search(i: int) -> Search[Estimate]:
             column = _Column(self.prober, z, i, value[self._rows(i)], limits, norm)
-            if not len(column.value) or (steps is not None and not steps[i]):
-                return _exactly(np.zeros_like(column.value), 0, usual[i])
-            if steps is not None:
-                return (yield from column.search(steps[i], good))
-            step = usual[i] * min(widened[-2:])
-            expected = None if guess is None else self._column(guess, i)
-            found = yield from column.search(step, good, expected)
-            if found.value.any() and not found.doubtful[0] and found.step[0] != step:
-                widened.append(max(found.step[0] / usual[i] / RATIO, 1))
-            return found
+            if not (len(column.value) and steps[i]):
+                nothing = np.zeros(1)
+                return Estimate(np.zeros_like(column.value), nothing, nothing, nothing, nothing)
+            return (yield from column.search(steps[i], good))
 
         found = self._run(search, z, value)
         columns = [estimate.value for estimate in found]
@@ -158,34 +138,25 @@ class Differences:
             return slice(None)
         return self.pattern.indices[self.pattern.indptr[i] : self.pattern.indptr[i + 1]]
 
-    def _column(self, matrix: Any, i: int) -> Array:
-        if self.pattern is None:
-            return matrix[:, i]
-        rows, span = self._rows(i), slice(*matrix.indptr[i : i + 2])
-        column = np.zeros(len(rows))
-        column[np.searchsorted(rows, matrix.indices[span])] = matrix.data[span]
-        return column
-
-    def _groups(self, count: int) -> Iterable[list[int]]:
-        """Sort the columns into groups that share no row."""
-        if self.pattern is None:
-            return [[i] for i in range(count)]
-        groups: dict[int, list[int]] = {}
-        used = [0] * self.pattern.shape[0]  # for each row, a bit for each group that has it
-        for i in range(count):
+    @cached_property
+    def groups(self) -> Array:
+        """The group of each column. Those of one group share no row."""
+        groups = np.arange(len(self.prober.start))
+        used = [] if self.pattern is None else [0] * self.pattern.shape[0]
+        for i in range(len(groups)) if used else ():
             rows = self._rows(i).tolist()
-            taken = reduce(operator.or_, [used[row] for row in rows], 0)
+            taken = reduce(operator.or_, [used[row] for row in rows], 0)  # a bit for each group
             bit = ~taken & (taken + 1)
-            groups.setdefault(bit, []).append(i)
+            groups[i] = bit.bit_length() - 1
             for row in rows:
                 used[row] |= bit
-        return groups.values()
+        return groups
 
     def _run(self, search: Callable[[int], Search[_T]], z: Array, value: Array) -> list[_T]:
         """Run the search of every column. All the probes of a Jacobian are made here."""
         found, change_to = {}, self.prober.around(z, value)
         with np.errstate(all="ignore"):
-            for group in self._groups(len(z)):
+            for _, group in groupby(np.argsort(self.groups).tolist(), self.groups.item):
                 searches = {i: search(i) for i in group}
                 change: Any = None
                 while searches:
@@ -214,15 +185,10 @@ class _Column:
         self.changes: dict[float, Array] = {}
         self.downhill = 0.0  # the side on which the cost falls, once a step has reached the limit
 
-    def search(self, first: float, good: float, expected: Array | None = None) -> Search[Estimate]:
+    def search(self, first: float, good: float) -> Search[Estimate]:
         self.steps = steps = step_range(self.prober, self.z, self.i, first, self.limits)
-        if self.prober.may_be_straight and (line := (yield from self._line(expected))):
+        if self.prober.may_be_straight and (line := (yield from self._line())):
             return line
-        if expected is not None and not self.prober.may_be_straight:
-            offset = self._exact(self.prober.outward(self.z, self.i, steps.first))
-            gap = np.linalg.norm((yield from self._change(offset)) / offset - expected)
-            if gap < CONFIRMED * np.linalg.norm(expected):
-                return _exactly(expected, gap, steps.first)
         if good or self.prober.least_error:  # only along a straight line can a step do better
             good = max(good, RATIO * self.prober.eps ** (2 / 3))
         good = max(good, FINEST * self.prober.eps)
@@ -237,25 +203,21 @@ class _Column:
             fine = -np.sign(there) * found.unnoticed[suspect].min() / RATIO
             base = yield from self._change(there)
             first_change = (yield from self._change(there + fine)) - base
-            second_change = (yield from self._change(there + _GOLDEN * fine)) - base
-            gap = self.size(first_change - second_change / _GOLDEN)
+            second_change = (yield from self._change(there + GOLDEN * fine)) - base
+            gap = self.size(first_change - second_change / GOLDEN)
             flat = suspect & (gap < ROUGH * self.size(first_change))
             found = found._replace(
                 value=np.where(flat, 0, found.value), error=np.where(flat, 0, found.error)
             )
         return found
 
-    def _line(self, expected: Array | None) -> Search[Estimate | None]:
-        """Take the slope from a wide step, if a fine one, or `expected`, agrees to rounding."""
+    def _line(self) -> Search[Estimate | None]:
+        """Take the slope from a wide step, if a fine one agrees to rounding."""
         prober, span = self.prober, self.prober.spans(self.z)[self.i]
         fine, wide = (self._exact(prober.outward(self.z, self.i, span * share)) for share in LINE)
-        if prober.logged[self.i] or fine == wide or (self.size is norm and expected is None):
+        if prober.logged[self.i] or fine == wide or self.size is norm:
             return None
         slope = (yield from self._change(wide)) / wide
-        if expected is not None:
-            error = np.linalg.norm(slope - expected)
-            is_straight = error < FORWARD * np.linalg.norm(expected)
-            return _exactly(slope, error, self.steps.first) if is_straight else None
         change = yield from self._change(fine)
         rounding = ULPS * prober.eps * (abs(self.value) + abs(slope) * span) / abs(fine)
         gap = abs(change / fine - slope)
@@ -286,7 +248,7 @@ class _Column:
                 return None
         elif not self.limits[0][i] <= z[i] + ahead <= self.limits[1][i]:
             ahead = float(np.clip(z[i] + ahead, self.limits[0][i], self.limits[1][i]) - z[i])
-        behind = -_GOLDEN * ahead
+        behind = -GOLDEN * ahead
         fits = prober.lower[i] <= z[i] + behind <= prober.upper[i]
         at_zero = (
             self.size is abs and z[i] == 0 and step <= self.steps.first * RATIO ** (PATIENCE + 2)
@@ -296,10 +258,10 @@ class _Column:
         if both or (failed and fits and step <= self.steps.near):
             failed_behind = _failures((yield from self._change(behind)), self.value)
             if failed > failed_behind:
-                return behind, (1 - _GOLDEN) * behind
+                return behind, (1 - GOLDEN) * behind
             if failed == failed_behind:
                 return ahead, behind
-        return ahead, (1 - _GOLDEN) * ahead
+        return ahead, (1 - GOLDEN) * ahead
 
     def _rung(self, step: float) -> Search[Rung | None]:
         """Lay a parabola through the point and two others."""
@@ -346,16 +308,6 @@ def usable(sizes: Array, order: int) -> Array:
 
 def _failures(change: Array, value: Array) -> int:
     return int((np.isfinite(value) & ~np.isfinite(change)).sum())
-
-
-def _exactly(column: Array, error: Any, step: float) -> Estimate:
-    return Estimate(column, np.array([error]), np.zeros(1, bool), np.array([step]), np.zeros(1))
-
-
-def column_norms(matrix: Any) -> Array:
-    if sparse.issparse(matrix):
-        return np.sqrt(np.ravel(matrix.multiply(matrix).sum(axis=0)))
-    return np.linalg.norm(matrix, axis=0)
 
 
 def magnitude(value: Array, sizes: Array, norms: Array) -> float:

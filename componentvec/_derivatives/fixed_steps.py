@@ -9,22 +9,6 @@ import numpy as np
 from .._backends import Array
 
 
-def central_differences(
-    function: Callable[[Array], Array],
-    x: Array,
-    eps: float,
-    start: Array,
-    bounds: tuple[Array, Array] | None = None,
-) -> Array:
-    """Return central differences, a column per value, with steps that suit the precision `eps`.
-
-    A step made for double precision vanishes when it is rounded to single, and a solver takes
-    the resulting zeros for convergence.
-    """
-    typical = np.where(start == 0, 1, np.clip(abs(start), 0.01, 1))
-    return differences_over(function, x, np.cbrt(eps) * np.maximum(abs(x), typical), bounds)
-
-
 def differences_over(
     function: Callable[[Array], Array], x: Array, steps: Array, bounds: tuple[Array, Array] | None
 ) -> Array:

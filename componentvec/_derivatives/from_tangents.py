@@ -1,15 +1,11 @@
-"""Jacobians, gradients and Hessians of a function whose solves give their sensitivities."""
+"""The Hessian of a function whose solves give their sensitivities."""
 
 from __future__ import annotations
-
-import math
-from typing import Any
 
 import numpy as np
 
 from .._backends import Array
 from .differences import Derivative, Differences
-from .ladder import ROUGH
 from .prober import Prober
 from .sensitivities import TangentProber
 
@@ -21,32 +17,11 @@ UNCOUPLED = 1e-4
 PRECISION = 3 / 4
 
 
-def forward_jacobian(prober: TangentProber, differences: Differences, z: Array) -> Any:
-    """Return a Jacobian to take a step by, for one call of the function along each value."""
-    if differences.pattern is not None:  # its groups of values save more than that
-        return differences.columns(z, prober(z), ROUGH).matrix
-    sizes = np.maximum(prober.sizes(z), prober.sizes(prober.start))
-    steps = math.sqrt(prober.eps) * np.where(sizes, sizes, 1)
-    change, columns = prober.around(z, None), []
-    for i, step in enumerate(steps.tolist()):
-        for offset in (ahead := prober.outward(z, i, step)), -ahead:
-            point = z.copy()
-            point[i] += offset
-            if np.count_nonzero(np.isfinite(column := change(point))) == len(column):
-                break
-        columns.append(column / (point[i] - z[i]))
-    return np.stack(columns, axis=-1)
-
-
-def jacobian_at(prober: TangentProber, z: Array) -> Derivative:
-    return Differences(prober).entries(z, prober(z))
-
-
 def hessian_at(prober: TangentProber, z: Array) -> Derivative:
     """Return differences of the gradient, since a tangent has no curvature."""
 
     def gradient(at: Array) -> Array:
-        return jacobian_at(prober, at).matrix[0]
+        return Differences(prober).entries(at, prober(at)).matrix[0]
 
     def differences(eps: float) -> Derivative:
         outer = Prober(gradient, eps, prober.start, (prober.lower, prober.upper), prober.logged)

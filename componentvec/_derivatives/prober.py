@@ -20,7 +20,7 @@ class Prober:
     """Calls a function of a flat array, within its bounds, and counts the calls.
 
     `eps` is the precision of the function. A `logged` value is a logarithm, so its magnitude says
-    nothing about its size. `budget` is the number of calls after which nothing new should begin.
+    nothing about its size.
     """
 
     #: No derivative that is found through `around` is better than this, relative to its size.
@@ -35,14 +35,30 @@ class Prober:
         start: Array,
         bounds: tuple[Array, Array] | None = None,
         logged: Array | None = None,
-        budget: float = math.inf,
     ) -> None:
-        self.function, self.eps, self.start, self.budget = function, eps, start, budget
+        self.function, self.eps, self.start = function, eps, start
         endless = np.full(len(start), np.inf)
         self.lower: Array = -endless if bounds is None else bounds[0]
         self.upper: Array = endless if bounds is None else bounds[1]
         self.logged = np.zeros(len(start), bool) if logged is None else logged
         self.calls = 0
+
+    def unlogged(self, z: Array) -> tuple[Prober, Array]:
+        """Return a prober of the values themselves, and the point there.
+
+        One that has nearly vanished shows no slope along its logarithm, but may have one.
+        """
+        logged = self.logged
+
+        def natural(at: Array) -> Array:
+            return np.where(logged, np.exp(np.where(logged, at, 0)).clip(min=1e-300), at)
+
+        def function(x: Array) -> Array:
+            at = np.where(logged, np.log(np.where(logged, x, 1)), x)
+            return self.function(at.clip(self.lower, self.upper))
+
+        bounds = natural(self.lower), natural(self.upper)
+        return type(self)(function, self.eps, natural(z), bounds), natural(z)
 
     def sizes(self, z: Array) -> Array:
         return np.where(self.logged, 1, abs(z))
@@ -121,25 +137,9 @@ class Prober:
             sign, ahead = -sign, behind
         return float(sign * min(step, ahead))
 
-    def fenced(self, origin: Array) -> Callable[[Array], Array]:
-        """Return a residual for a solver, which is NaN past the horizon of the best point so far.
-
-        The solver then shortens its step, and the model is not called there.
-        """
-        lower, upper = self.horizon(origin)
-        best, least, like = origin, math.inf, np.empty(0)
-
-        def residual(z: Array) -> Array:
-            nonlocal lower, upper, best, least, like
-            if z.dtype.kind == "c":  # a complex step moves nothing
-                return self(z)
-            if ((z < lower) | (z > upper)).any():
-                lower, upper = self.horizon(best)
-                if ((z < lower) | (z > upper)).any():
-                    return np.full_like(like, np.nan)
-            like = self(z)
-            if (misfit := abs(like).sum()) < least:
-                best, least = z.copy(), misfit
-            return like
-
-        return residual
+    def outwards(self, z: Array, steps: Array) -> Array:
+        """Like `outward`, for every value at once."""
+        is_down = (z < 0) & ~self.logged
+        up, down = self.upper - z, z - self.lower
+        is_down ^= np.where(is_down, down < np.minimum(steps, up), up < np.minimum(steps, down))
+        return np.where(is_down, -np.minimum(steps, down), np.minimum(steps, up))

@@ -7,7 +7,6 @@ and has the same first derivative, and what is differenced is only the plain cod
 
 from __future__ import annotations
 
-import math
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -16,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from .._backends import Array
+from .differences import GOLDEN
 from .prober import Prober
 from .tangents import Solve, Tangent, suggested
 
@@ -27,8 +27,6 @@ SCOUT = 1e-6
 AT_BEST = 1.5e-8
 #: If no value moves by more than this share of its size, no number of a solve should leap.
 SHORT = 1e-4
-
-_GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples give each value a share of its own
 
 
 class _Listener(NamedTuple):
@@ -105,18 +103,14 @@ class TangentProber(Prober):
         tangents = self._last.tangents if self._last else []
         return max((max(tangent.error, AT_BEST) for tangent in tangents), default=0.0)
 
-    def around(self, z: Array, value: Array | None) -> Callable[[Array], Array]:
-        """Without `value`, the result at `z` is found only if real solves are needed."""
+    def around(self, z: Array, value: Array) -> Callable[[Array], Array]:
         if self._last is None or not np.array_equal(z, self._last.z):
             self._last = _Linearization(self, z.copy(), self._last)
         linear = self._last
 
         def change(point: Array) -> Array:
-            nonlocal value
-            if (found := linear.change(point)) is not None:
-                return found
-            value = self(z) if value is None else value
-            return self.attempt(point, value) - value
+            found = linear.change(point)
+            return self.attempt(point, value) - value if found is None else found
 
         return change
 
@@ -135,7 +129,7 @@ class _Linearization:
         earlier = last.tangents if last and last.z.all() and not last.real.any() else []
         scouts: list[Solve] = []
         if not earlier or not all(tangent.has_served for tangent in earlier):
-            steps = SCOUT * sizes * (1 + np.arange(len(z)) * _GOLDEN % 1)
+            steps = SCOUT * sizes * (1 + np.arange(len(z)) * GOLDEN % 1)
             there = z + [prober.outward(z, i, step) for i, step in enumerate(steps.tolist())]
             # Only its solves are of use, and it may fail.
             _, scouts = _listen(lambda: prober.attempt(there, np.empty(0)), lambda i, solve: None)

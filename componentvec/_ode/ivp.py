@@ -134,7 +134,10 @@ def solve_ivp(
 
 
 def _settle_failure(found: Any, on_failure: str | None, posed: Posed) -> None:
-    after = f" after t = {found.t[-1]:g}" if len(found.t) else ""
+    after = f" after t = {found.t[-1]:.12g}" if len(found.t) else ""
+    first, last = posed.problem.span
+    if abs(first) > 1000 * abs(last - first):
+        found.message += " The times are large beside the span, so count them from its start."
     message, end = f"{_OP}: the integration failed{after}. {found.message}", posed.problem.span[1]
     is_heard = note_failure(found.message)  # a fit tries hopeless points, and warns of its last
     if on_failure == "raise":

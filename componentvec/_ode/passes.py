@@ -5,7 +5,8 @@ RK45 and a guess of each value's size, and most solves end there. Another pass f
 
 - with a smaller `atol`, if a value stays far below its guess, or recovers from a deep trough;
 - with a larger one, if rounding keeps a value from meeting it;
-- with an implicit method, if the problem is stiff.
+- with an implicit method, if the problem is stiff;
+- with a `max_step`, if a value serves as a clock.
 """
 
 from __future__ import annotations
@@ -17,10 +18,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._axis.regions import label_at
 from .._backends import Array
+from . import poles
 from .engines.budget import Budget
 from .engines.problem import Problem, standing_still
 from .sizes import SLIP, SPREAD, Sizes, spread_rows
+from .times import longest_step
 from .tolerances import Tolerances
 from .watch import Noisy, Stiff, Watch
 
@@ -127,6 +131,7 @@ class Passes:
         watch = Watch(
             problem._replace(options={"rtol": tolerances.rtol, "atol": atol}), tolerances.eps,
             tolerances.is_followed, self.patience, self.defaults.implicit is not None,
+            must_move=self.failure is not None,
         )  # fmt: skip
         budget = Budget(self.limit, self.calls)
         first = FIRST_LOOK if problem.traced is None else FIRST_TRACED_LOOK
@@ -144,7 +149,7 @@ class Passes:
         sizes = self.sizes
         if budget.is_exceeded or budget.ended:
             found.update(status=-1, message=budget.ended or budget.message, success=False)
-            return found
+            return self.failure if budget.ended and self.failure else found
         if found["success"]:
             return found if sizes is None else self._on_success(found, sizes, watch)
         if sizes is not None and self._may_be_cured(found, sizes, watch, budget):
@@ -167,12 +172,44 @@ class Passes:
             return None
         if not len(t):
             return found
+        if "max_step" not in self.problem.options and self._has_clock(t, states):
+            options = {"max_step": longest_step(*self.problem.span), **self.problem.options}
+            self.problem = self.problem._replace(options=options)
+            return None
+        if (failure := self._through_zero(t, states, SLIP * rtol * peaks, watch)) is not None:
+            return failure
         if self.defaults.is_implicit(self.problem) and self._hides_growth(t, states, sizes, watch):
             return None
         if self._agrees(found, SLIP * rtol * peaks + watch.atol):
             return found
         self.doubted = found
         return None if sizes.lower(sizes.troughs(t, states, peaks)) else found
+
+    def _has_clock(self, t: Array, states: Array) -> bool:
+        """Tell whether a value keeps pace with the time, so that an input may be timed by it."""
+        rows, ends = spread_rows(t), states[-1] - states[0]
+        if len(t) < len(SPREAD) or t[-1] == t[0]:
+            return False
+        line = states[0] + np.outer((t[rows] - t[0]) / (t[-1] - t[0]), ends)
+        return bool(
+            (abs(states[rows] - line).max(0) < self.defaults.tolerances.rtol * abs(ends)).any()
+        )
+
+    def _through_zero(self, t: Array, states: Array, margins: Array, watch: Watch) -> Any:
+        """Return a failure, if a value has crossed a zero that it cannot cross."""
+        problem = self.problem
+        if np.iscomplexobj(states) or t[-1] < problem.span[0]:
+            return None
+        fallen = np.flatnonzero((problem.start > 0) & (states[-1] < -margins))[:3]
+        ends = problem.span[0], t[-1]
+        i = poles.crossed_zero(
+            fallen, problem.start, states[-1], lambda k, y: watch.rate(ends[k], y)
+        )
+        if i is None:
+            return None
+        return standing_still(
+            self.posed, poles.MESSAGE.format(label_at(self.defaults.tolerances.axis, i))
+        )
 
     def _hides_growth(self, t: Array, states: Array, sizes: Sizes, watch: Watch) -> bool:
         """An implicit step can flatten a value below its `atol` that should recover."""

@@ -51,9 +51,20 @@ class Watch:
     """It looks at one solve now and then, and says when going on as it is would be a waste."""
 
     def __init__(
-        self, problem: Problem, eps: float, follows: Any, patience: float, can_switch: bool
+        self,
+        problem: Problem,
+        eps: float,
+        follows: Any,
+        patience: float,
+        can_switch: bool,
+        *,
+        must_move: bool,
     ) -> None:
-        """`follows` tells where `atol` may rise. Stiffness may cost `patience` more calls."""
+        """`follows` tells where `atol` may rise. Stiffness may cost `patience` more calls.
+
+        `must_move` says that a larger `atol` is meant to get it past an earlier failure.
+        """
+        self.must_move, self.remaining = must_move, math.inf
         self.problem, self.eps, self.follows = problem, eps, follows
         self.patience, self.can_switch = patience, can_switch
         self.rtol, self.atol = problem.options["rtol"], problem.options["atol"]
@@ -68,6 +79,9 @@ class Watch:
         remaining = abs(self.problem.span[1] - t) / pace if pace else 0
         if remaining < used or not np.isfinite(y).all():
             return ""
+        before, self.remaining = self.remaining, remaining
+        if self.must_move and 2 * remaining > before > ENDLESS**1.5:
+            return _CHATTERS.format(t)
         with np.errstate(all="ignore"):
             return self._judge(t, y, STAGES * pace, remaining)
 

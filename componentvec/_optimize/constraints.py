@@ -55,7 +55,7 @@ def _from_dict(given: Mapping[str, Any], space: Coordinates, op: str, derivative
     function.probe()
     carried = {key: value for key, value in given.items() if key not in ("args", "jac")}
     carried["fun"] = function
-    if derivatives and function.has_own_derivative:
+    if derivatives:
         carried["jac"] = lambda z: dense(function.derivative(z))
     return carried
 
@@ -82,8 +82,9 @@ def _nonlinear(given: Any, space: Coordinates, op: str, derivatives: bool, batch
         matrix = function.call(given.hess, z, named)
         return function.hessian(matrix, z, lambda: function.derivative(z).T @ weights)
 
-    own = derivatives and function.has_own_derivative
     pattern = given.finite_diff_jac_sparsity
+    has_steps = pattern is not None or given.finite_diff_rel_step is not None
+    own = derivatives and (function.is_exact or not has_steps)
     if pattern is not None:
         pattern = read_matrix(pattern, function.rows, space.axis, function.size, op, pattern=True)
         pattern = space.jacobian(pattern, np.zeros_like(space.start))
@@ -122,17 +123,3 @@ def _linear(given: Any, space: Coordinates, op: str, order: int) -> Any:
 
     second = hess if order > 1 else BFGS()  # SciPy warns of any other that it does not use
     return NonlinearConstraint(value, given.lb, given.ub, jac, second, given.keep_feasible)
-
-
-def violation(constraints: list[Any], z: Array) -> float:
-    """Return how far a point is from meeting constraints that `carry_constraints` made."""
-    total = 0.0
-    for given in constraints:
-        if isinstance(given, Mapping):
-            value, lower, upper = given["fun"](z), 0, 0 if given["type"] == "eq" else np.inf
-        else:
-            linear = given.A @ z if isinstance(given, LinearConstraint) else z
-            value = given.fun(z) if isinstance(given, NonlinearConstraint) else linear
-            lower, upper = given.lb, given.ub
-        total += np.sum(abs(value - np.clip(value, lower, upper)))
-    return total

@@ -6,7 +6,6 @@ point of the search space.
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 from .._axis.regions import label_at, refuse_first
 from .._backends import NUMPY, Array, Backend
 from .._callbacks.bridge import Bridge, to_device, to_host
+from .._derivatives.columns import multiply
 from .._packing.places import place_of
 from .._packing.trees import is_record
 from .bounds import read_bounds
@@ -70,10 +70,6 @@ class Coordinates:
         self.limits = lower, upper  # of every value, in natural units
         self.bounded = bounds is not None
         self.keep: Array = np.broadcast_to(getattr(bounds, "keep_feasible", False), axis._shape)
-        self._place(np.zeros(len(self.free)))
-
-    def _place(self, shift: Array) -> None:
-        self.shift = shift
         position = spread(np.arange(len(self.free)), self, -1)
         self._source, self._is_free = np.maximum(position, 0), position >= 0
         lower, upper = (limit[self.free] for limit in self.limits)
@@ -85,15 +81,6 @@ class Coordinates:
     @property
     def bounds(self) -> Any:
         return Bounds(self.lower, self.upper, self.keep[self.free]) if self.bounded else None
-
-    def off_zero(self) -> Coordinates:
-        """Return the space with every logarithm that starts near 0 moved to start at 1.
-
-        Some methods size their steps by the start, and would take none from the logarithm of 1.
-        """
-        moved = copy.copy(self)
-        moved._place(np.where(self.logged & (abs(self.start) < 0.1), 1 - self.start, 0))
-        return moved
 
     def label(self, index: Any) -> str:
         """Return the label of one free value."""
@@ -121,21 +108,21 @@ class Coordinates:
 
     def _inward(self, values: Array, backend: Backend = NUMPY) -> Array:
         xp = backend.xp
-        logged, units, shift = self._beside(values, backend, self.logged, self.units, self.shift)
+        logged, units = self._beside(values, backend, self.logged, self.units)
         with np.errstate(divide="ignore"):
-            return xp.where(logged, xp.log(xp.where(logged, values, 1)) + shift, values / units)
+            return xp.where(logged, xp.log(xp.where(logged, values, 1)), values / units)
 
     def expand(self, z: Array, backend: Backend = NUMPY) -> Array:
         """Return the whole vector at a point of the search space. It may be `z` itself."""
         if self.is_identity:
             return z
         xp, values = backend.xp, z
-        logged, units, shift, is_free, held = self._beside(
-            z, backend, self.logged, self.units, self.shift, self._is_free, self.whole
+        logged, units, is_free, held = self._beside(
+            z, backend, self.logged, self.units, self._is_free, self.whole
         )
         if self.rescaled:
             with np.errstate(over="ignore"):
-                values = xp.where(logged, xp.exp(xp.where(logged, z - shift, 0)), z * units)
+                values = xp.where(logged, xp.exp(xp.where(logged, z, 0)), z * units)
             # exp(log(b)) can exceed b. On other back ends, a clip would cut the gradient at b.
             if backend is NUMPY and np.isrealobj(z):
                 inside = (self.lower <= z) & (z <= self.upper)
@@ -155,7 +142,7 @@ class Coordinates:
     def stretch(self, z: Array) -> Array:
         """Return dx/dz of each free value."""
         with np.errstate(over="ignore"):
-            return np.exp(np.where(self.logged, z - self.shift, 0)) * self.units
+            return np.exp(np.where(self.logged, z, 0)) * self.units
 
     def lift(self, factors: Array) -> Any:
         """Return the sparse (n, free) matrix with these factors at the free values."""
@@ -218,13 +205,6 @@ class Coordinates:
                 f"{self.op}: {option} must have {self.axis.size} values, got shape {values.shape}"
             )
         return values
-
-
-def multiply(left: Any, right: Any) -> Any:
-    """Multiply sparse matrices, or operators if either is one."""
-    if isinstance(left, LinearOperator) or isinstance(right, LinearOperator):
-        return aslinearoperator(left) @ aslinearoperator(right)
-    return left @ right
 
 
 def spread(values: Array, space: Coordinates, fill: float) -> Array:

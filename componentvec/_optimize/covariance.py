@@ -1,4 +1,4 @@
-"""Covariances, which are infinite for just the values that a fit leaves undetermined."""
+"""Covariances, which are infinite where a fit leaves a value open, and NaN where noise hides it."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from .._callbacks.matrices import dense
 from .._dtypes import epsilon
 from .._warn import warn_caller
 from .coordinates import Coordinates, spread
+from .recipe import Directions
 
 #: A covariance is dense, and takes cubic time. Past this many values it is left out.
 COVARIANCE_LIMIT = 4000
@@ -22,7 +23,7 @@ CLEAR = 4
 #: Slopes and curvatures with these relative errors come from a model with noise of its own. For an
 #: exact one, finite differences do a thousand times better.
 NOISY, NOISY_CURVATURE = 1e-7, 5e-5
-#: A standard error is reported as spoiled if the model's noise may have changed it by this share.
+#: A standard error is NaN if the model's noise may have changed it by this share.
 SPOILED = 0.1
 #: A value takes part in an undetermined direction if its share is above the noise, which is taken
 #: to lie between these limits.
@@ -131,18 +132,18 @@ def _split(
 
 def uncertainty(
     inverse: Inverse, deviation: float, z: Array, space: Coordinates, reason: str, doubtful: Array
-) -> tuple[dict[str, Any], dict[str, Any]]:
+) -> tuple[dict[str, Any], Directions]:
     """Return the fields of a result, and what `propagate` needs. Warn of errors that are missing.
 
     `deviation` is that of a residual, `reason` says why a value may be undetermined, and
     `doubtful` marks the values whose derivatives could not be measured.
     """
     loose, units = inverse.loose, deviation / inverse.norms
-    _warn(inverse, np.where(space.logged, 1, abs(z)), units, space, reason, doubtful)
-    kept = {"root": inverse.root * units, "null": inverse.null}
-    kept |= {"norms": inverse.norms, "tilt": inverse.tilt}
+    unknown = _unknown(inverse, np.where(space.logged, 1, abs(z)), units, doubtful)
+    _warn(loose & ~unknown, unknown, space, reason)
+    kept = Directions(inverse.root * units, inverse.null, inverse.norms, inverse.tilt)
     spreads, factors = np.linalg.norm(inverse.root, axis=0), units * space.stretch(z)
-    stderr = spread(np.where(loose, np.inf, spreads * factors), space, 0)
+    stderr = spread(np.select([unknown, loose], [np.nan, np.inf], spreads * factors), space, 0)
     fields = {"cov": None, "stderr": space.bridge.vector(stderr), "corr": None}
     if space.axis.size > COVARIANCE_LIMIT:
         return fields, kept
@@ -153,6 +154,7 @@ def uncertainty(
         block *= units[:, None]
         block[loose] = block[:, loose] = np.nan
         block[np.ix_(loose, loose)] = undetermined
+        block[unknown] = block[:, unknown] = np.nan
         if len(block) < space.axis.size:
             block = spread(spread(block, space, fill).T, space, fill)
         return space.bridge.matrix(block, space.axis)
@@ -162,32 +164,30 @@ def uncertainty(
     return fields, kept
 
 
-def _warn(
-    inverse: Inverse, sizes: Array, units: Array, space: Coordinates, reason: str, doubtful: Array
-) -> None:
-    def names(chosen: Array) -> str:
-        return listing(map(space.label, np.flatnonzero(chosen)))
-
+def _unknown(inverse: Inverse, sizes: Array, units: Array, doubtful: Array) -> Array:
+    """Return the values whose errors the model's noise has hidden or spoiled."""
+    unknown = doubtful | (~inverse.loose & (inverse.doubts > SPOILED))
+    if not (len(inverse.null) or unknown.any()):
+        return unknown
     # Noise is to blame where it may hide an error that is smaller than the value itself.
     shares = abs(inverse.null)
     parts = shares > inverse.tilt
-    hidden = shares * units < inverse.hidden[:, None] * sizes
-    unmeasured = (parts & doubtful).any(1, keepdims=True)
-    lost = inverse.loose & (doubtful | (parts & (hidden | unmeasured)).any(0))
-    spoiled = ~inverse.loose & (doubtful | (inverse.doubts > SPOILED))
-    if (undetermined := inverse.loose & ~lost).any():
-        message = f"the errors of {names(undetermined)} cannot be estimated, because {reason}"
-        warn_caller(f"{space.op}: {message}", OptimizeWarning)
-    effects = []
-    if lost.any():
-        others = "" if inverse.loose.all() else ", and the others may be too small"
-        effects.append(f"the errors of {names(lost)} cannot be estimated{others}")
-    if spoiled.any():
-        effects.append(f"the errors of {names(spoiled)} may be wrong by {SPOILED:.0%} or more")
-    if effects:
-        warn_caller(
-            f"{space.op}: the model has noise of its own, or is not smooth here, so "
-            f"{'; '.join(effects)}. If it solves a differential equation, give that a smaller "
-            "tolerance (rtol and atol)",
-            OptimizeWarning,
-        )
+    is_hidden = (parts & (doubtful | (shares * units < inverse.hidden[:, None] * sizes))).any(1)
+    if doubtful.any():  # an unknown slope may be like that of any other value
+        return np.ones(len(sizes), bool)
+    # What hides in such a direction adds to the error of every value that has any share in it.
+    unknown |= (shares[is_hidden] > TILT[0]).any(0)
+    is_faint = (shares[inverse.hidden > 0] > inverse.tilt / CLEAR**2).any(0)
+    return unknown | (is_faint & ~inverse.loose)
+
+
+def _warn(undetermined: Array, unknown: Array, space: Coordinates, reason: str) -> None:
+    noise = (
+        "the model has noise of its own, or is not smooth here. If it solves a differential "
+        "equation, give that a smaller tolerance (rtol and atol)"
+    )
+    for chosen, why in (undetermined, reason), (unknown, noise):
+        if chosen.any():
+            names = listing(map(space.label, np.flatnonzero(chosen)))
+            message = f"{space.op}: the errors of {names} cannot be estimated, because {why}"
+            warn_caller(message, OptimizeWarning)

@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from multiprocessing import Pool
 from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import OptimizeWarning
+from scipy.optimize import OptimizeResult, OptimizeWarning
 
 from .._axis.paths import listing
+from .._backends import Array
 from .._callbacks.bridge import is_coarse
-from .._callbacks.matrices import read_matrix
 from .._containers.vector import ComponentVector
-from .._derivatives.differences import column_norms
+from .._derivatives.columns import scale_rows
+from .._derivatives.slopes import Slopes
 from .._public import public
 from .._warn import warn_caller
-from .check.evidence import Finding
-from .check.retries import Check
-from .check.slopes import Slopes
-from .check.verdicts import Verdict
 from .coordinates import Coordinates
 from .covariance import COVARIANCE_LIMIT, invert_jacobian, uncertainty
+from .loop import Point, Verdict, settle
+from .loss import weigh
 from .naming import relay
+from .recipe import Recipe
 from .residuals import Residual
 from .results import Fit
+from .sparsity import omitted_entry
+from .squares import Squares
 from .watching import watching
 
 _V = TypeVar("_V", bound=ComponentVector)
@@ -38,7 +42,7 @@ def least_squares(
     x0: _V | Mapping[str, Any],
     jac: Any = None,
     bounds: Any = None,
-    method: str = "trf",
+    method: str | None = None,
     *,
     args: Any = (),
     kwargs: dict[str, Any] | None = None,
@@ -53,8 +57,8 @@ def least_squares(
 ) -> Fit[_V]:
     """Minimize a sum of squared residuals, and estimate the errors of the result.
 
-    This runs `scipy.optimize.least_squares`, checks the answer, and runs it again in better units
-    if need be.
+    SciPy takes the steps, in units that are chosen for it. The fit is a success only if its point
+    is then shown to be a minimum.
 
     Parameters
     ----------
@@ -67,8 +71,8 @@ def least_squares(
         otherwise finite differences.
     bounds : mapping or pair, optional
         A tuple ``(lower, upper)`` for each of some paths, or one such pair for the whole vector.
-    method : {"trf", "dogbox", "lm"}
-        As in SciPy.
+    method : {"trf", "dogbox", "lm"}, optional
+        As in SciPy. The default is Levenberg-Marquardt, or "trf" if the bounds or options need it.
     args, kwargs : optional
         More arguments for `fun` and `jac`.
     fixed : str, list of str or boolean vector, optional
@@ -107,90 +111,137 @@ def least_squares(
     with watching(fun, space, progress, args) as watch:
         residual = Residual(watch.fun, space, _OP, tuple(args), kwargs, jac)
         residual.prepare(nan_policy)
-        # What a profile's refits must do as this fit did.
-        recipe: dict[str, Any] = {"method": method, "nan_policy": nan_policy, "dof": None}
-        recipe["robust"] = options.get("loss", "linear") != "linear"
+        shared: dict[str, Any] = {"method": method, "nan_policy": nan_policy}
         if isinstance(jac, str):
-            recipe["jac"] = jac
+            shared["jac"] = jac
         if options.get("diff_step") is not None:
-            recipe["diff_step"] = space.bridge.per_value(options["diff_step"], _STEP, "diff_step")
+            shared["diff_step"] = space.bridge.per_value(options["diff_step"], _STEP, "diff_step")
         if options.get("jac_sparsity") is not None:
-            options["jac_sparsity"] = recipe["jac_sparsity"] = _pattern(options, residual)
-        finding, omitted = checked_fit(residual, method, options)
-        _report(finding, omitted, residual)
-        found, idle = finding.found, _idle(finding, space)
-        if evidence := finding.evidence:
-            recipe["exact"] = bool(evidence.is_exact)
-            recipe["slopes"] = finding.slopes.brief() if evidence.is_noisy else None
+            pattern = read_pattern(options["jac_sparsity"], residual)
+            options["jac_sparsity"] = shared["jac_sparsity"] = pattern
+        search, verdict = fit_squares(residual, method, options)
+        if omission := _omission(search, verdict.point, residual):
+            warn_caller(f"{_OP}: {omission}, so the fit does without jac_sparsity", OptimizeWarning)
+            del options["jac_sparsity"], shared["jac_sparsity"]
+            spent, (search, verdict) = search, fit_squares(residual, method, options, after=search)
+            search.differentiator.count += spent.differentiator.count
+        point = verdict.point
+        with np.errstate(all="ignore"):
+            slopes = search.differentiator.revive(point.value, point.slopes)
+        found = _fields(search, verdict._replace(point=point._replace(slopes=slopes)))
         fit: Fit[_V] = Fit(watch.result(residual, found), cov=None, stderr=None, corr=None)
+    if verdict.fault and not verdict.is_stopped:
+        warn_caller(f"{_OP}: the fit has not converged. {verdict.fault}", OptimizeWarning)
 
-    object.__setattr__(fit, "_recipe", recipe)
+    noise, is_noisy = search.noise(point)
+    recipe = Recipe(
+        shared, None, search.is_robust, search.is_exact, slopes.steps if is_noisy else None
+    )
+    idle = _idle(slopes, space) if found.cost > noise**2 else ""
     if cov and len(space.free) <= COVARIANCE_LIMIT:
-        inverse = invert_jacobian(found.jac, finding.slopes.errors)
+        inverse = invert_jacobian(found.jac, slopes.errors)
         reason, variance = "the residuals do not determine them", 1.0
         if idle:
             reason += f". {idle}"
         if not absolute_sigma:
             count, free = found.jac.shape
-            recipe["dof"] = dof = count - len(inverse.root)
+            recipe = recipe._replace(dof=(dof := count - len(inverse.root)))
             variance = 2 * found.cost / max(dof, 1)
             if not dof:
                 reason = f"there are {count} residuals for {free} free values"
                 inverse = inverse._replace(null=np.eye(free), hidden=np.zeros(free))
-        fields, recipe["directions"] = uncertainty(
-            inverse, np.sqrt(variance), found.x, space, reason, finding.slopes.doubtful
+        fields, directions = uncertainty(
+            inverse, np.sqrt(variance), found.x, space, reason, slopes.doubtful
         )
         fit.update(fields)
+        recipe = recipe._replace(directions=directions)
     elif idle:
         warn_caller(f"{_OP}: some values were not fitted. {idle}", OptimizeWarning)
+    vars(fit)["_recipe"] = recipe
     return fit
 
 
-def checked_fit(
-    residual: Residual, method: str, options: dict[str, Any], hint: Slopes | None = None
-) -> tuple[Finding, tuple[int, int] | None]:
-    """Fit, without a warning. Return the finding, and any entry that `jac_sparsity` omits."""
-    _carry_options(options, residual)
-    if options.get("diff_step") is not None:  # the user's own steps are followed as given
-        residual.has_tangents = False
-    check = Check(residual, method, options)
-    return check.best(hint), check.omitted
+def fit_squares(
+    residual: Residual,
+    method: str | None,
+    options: dict[str, Any],
+    *,
+    steps: Array | None = None,
+    after: Squares | None = None,
+) -> tuple[Squares, Verdict]:
+    """Fit, without a warning. `steps` suit the differences, and `after` has used some calls."""
+    space, options = residual.space, dict(options)
+    pattern, shares, workers = (
+        options.pop(k, None) for k in ("jac_sparsity", "diff_step", "workers")
+    )
+    if pattern is not None:
+        pattern = residual.narrow_pattern(pattern[:, space.free])
+        # Grouped differences are what the pattern asks for, where the precision allows them.
+        residual.autodiff &= is_coarse(residual.epsilon)
+    if shares is not None:  # the user's own steps are followed as given
+        shares, residual.has_tangents = space.per_value(shares, _STEP, "diff_step"), False
+    options["callback"] = relay(options.get("callback"), residual.named, space.vector)
+    if options.get("x_scale") is not None:
+        scale = space.per_value(options["x_scale"], 1, "x_scale")
+        options["x_scale"] = scale if isinstance(scale, str) else np.where(space.logged, 1, scale)
+    with ExitStack() as stack:
+        if isinstance(workers, int):
+            workers = (
+                None if workers == 1 else stack.enter_context(Pool(max(workers, 0) or None)).map
+            )
+        differentiator = residual.differentiator(pattern=pattern, shares=shares, workers=workers)
+        search = Squares(differentiator, method, options, space.label)
+        search.trials += after.trials if after else 0
+        z, value = space.start, residual.at_start
+        near = None if steps is None else Slopes.of(z, np.zeros((0, len(z))), 0, steps)
+        verdict = settle(search, Point(z, value, search.cost(value), near))
+        if verdict.fault and verdict.point.slopes.z is not verdict.point.z:
+            with np.errstate(all="ignore"):
+                verdict = verdict._replace(point=search.measure(verdict.point))
+    return search, verdict
 
 
-def _report(finding: Finding, omitted: tuple[int, int] | None, residual: Residual) -> None:
-    found, message = finding.found, None
-    if omitted is not None:
-        row, column = omitted
-        if residual.kept is not None:
-            row = int(residual.kept[row]) % len(residual.dropped)
-        message = (
-            f"the residual {residual.label(row)} depends on {residual.space.label(column)!r}, but "
-            "jac_sparsity leaves that entry out, so the fit is not to be trusted"
-        )
-    elif found.success and finding.verdict is Verdict.UNCONVERGED:
-        name = residual.space.label(finding.culprit)
-        found.update(success=False, status=0, message=f"The cost still falls along {name!r}.")
-        message = (
-            f"the fit has not converged, since the cost still falls along {name!r}; raise "
-            "max_nfev, or give a better start, scale= or log="
-        )
-    elif found.success and finding.verdict is Verdict.ROUGH:
-        message = (
-            "the fit may have stopped short, since the model is not smooth here; if it solves a "
-            "differential equation, give that a smaller rtol"
-        )
-    if message is not None:
-        warn_caller(f"{_OP}: {message}", OptimizeWarning)
+def _fields(search: Squares, verdict: Verdict) -> Any:
+    """Return the result as SciPy would give it."""
+    (z, value, cost, slopes), prober = verdict.point, search.prober
+    jacobian, pulls = slopes.matrix, value
+    if search.is_robust:
+        _, bends, weights = weigh(value, search.options)
+        jacobian, pulls = scale_rows(jacobian, bends), value * weights**2
+    gradient = slopes.matrix.T @ pulls
+    # A bound is active if it holds the value back, and the way to it would hardly show.
+    room = np.where(gradient > 0, z - prober.lower, prober.upper - z)
+    with np.errstate(invalid="ignore"):
+        is_held = room * slopes.norms**2 < abs(gradient)
+        is_held &= room * slopes.norms <= 1e-3 * np.linalg.norm(value)
+    active = np.where(is_held, -np.sign(gradient), 1 * (z == prober.upper) - (z == prober.lower))
+    is_callback = verdict.is_stopped and search.status < 0
+    return OptimizeResult(
+        message=verdict.fault or "No step lowers the cost by enough to matter.",
+        success=not verdict.fault,
+        status=search.status if is_callback else 0 if verdict.fault else search.status or 2,
+        fun=value, x=z, cost=cost, jac=jacobian, grad=gradient,
+        optimality=np.max(abs(gradient), where=active == 0, initial=0), active_mask=active,
+        nfev=search.calls, njev=search.differentiator.count,
+    )  # fmt: skip
 
 
-def _idle(finding: Finding, space: Coordinates) -> str:
-    """Name the values that no step within the limit showed to matter, though more may be gained."""
-    slopes, found, evidence = finding.slopes, finding.found, finding.evidence
-    if evidence is None or evidence.is_exact or found.cost <= evidence.floor:
+def _omission(search: Squares, point: Point, residual: Residual) -> str:
+    if (entry := omitted_entry(search.differentiator, point)) is None:
         return ""
-    idle = (column_norms(slopes.matrix) == 0) & (slopes.steps > 0) & ~slopes.inert
-    idle &= ~slopes.doubtful & (abs(found.x - space.start) <= np.maximum(abs(space.start), 1))
-    if not idle.any():
+    row, column = entry
+    if residual.kept is not None:
+        row = int(residual.kept[row]) % len(residual.dropped)
+    return (
+        f"the residual {residual.label(row)} depends on {residual.space.label(column)!r}, but "
+        "jac_sparsity leaves that entry out"
+    )
+
+
+def _idle(slopes: Slopes, space: Coordinates) -> str:
+    """Name the values that no step within reach showed to matter."""
+    idle = (slopes.norms == 0) & (slopes.steps > 0) & ~slopes.inert & ~slopes.doubtful
+    if not (idle := idle & (abs(slopes.z - space.start) <= np.maximum(abs(space.start), 1))).any():
         return ""
     return (
         f"No change of {listing(map(space.label, np.flatnonzero(idle)))} that was tried had any "
@@ -198,24 +249,7 @@ def _idle(finding: Finding, space: Coordinates) -> str:
     )
 
 
-def _pattern(options: dict[str, Any], residual: Residual) -> Any:
+def read_pattern(given: Any, residual: Residual) -> Any:
     """Return `jac_sparsity` as a sparse matrix with a column for every value, fixed or free."""
-    given, op = options["jac_sparsity"], f"{residual.op}: jac_sparsity"
-    pattern = read_matrix(given, residual.rows, residual.axis, residual.size, op, pattern=True)
+    pattern = residual.read_rows(given, "jac_sparsity", pattern=True)
     return sparse.csr_array(pattern != 0, dtype=float)
-
-
-def _carry_options(options: dict[str, Any], residual: Residual) -> None:
-    space = residual.space
-    if options.get("jac_sparsity") is not None:
-        pattern = _pattern(options, residual)[:, space.free]
-        options["jac_sparsity"] = residual.narrow_pattern(pattern)
-        # Grouped differences are what the pattern asks for, where the precision allows them.
-        residual.autodiff &= is_coarse(residual.epsilon)
-    options["callback"] = relay(options.get("callback"), residual.named, space.vector)
-    if "diff_step" in options:
-        options["diff_step"] = space.per_value(options["diff_step"], _STEP, "diff_step")
-    if "x_scale" in options:
-        scale = space.per_value(options["x_scale"], 1, "x_scale")
-        per_value = isinstance(scale, np.ndarray)
-        options["x_scale"] = np.where(space.logged, 1, scale) if per_value else scale

@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 from scipy import optimize
+from scipy.optimize import OptimizeResult
 
-from .._backends import Array
-from .._callbacks.bridge import is_coarse
 from .._containers.vector import ComponentVector
 from .._public import public
-from .check.stopped_short import ended_by_user, warn_of_units
-from .constraints import carry_constraints, violation
+from .constraints import carry_constraints
 from .coordinates import Coordinates
+from .costs import Costs
 from .covariance import COVARIANCE_LIMIT, invert_information, uncertainty
+from .loop import Point, settle
+from .methods import Method
 from .naming import relay
 from .objective import Objective
+from .recipe import Recipe
 from .results import Result
-from .walls import Wall
 from .watching import watching
 
 _V = TypeVar("_V", bound=ComponentVector)
 _OP = "minimize"
 
-_NO_GRADIENT = ("nelder-mead", "powell", "cobyla", "cobyqa")
 _NEEDS_HESS = ("dogleg", "trust-exact")
 _NEEDS_HESSP = ("newton-cg", "trust-ncg", "trust-krylov")
 
@@ -53,6 +53,9 @@ def minimize(
     progress: bool = False,
 ) -> Result[_V]:
     """Minimize a function of a vector with `scipy.optimize.minimize`.
+
+    SciPy takes the steps, in units that are chosen for it. The result is a success only if its
+    point is then shown to be a minimum.
 
     Parameters
     ----------
@@ -83,77 +86,85 @@ def minimize(
     >>> res.x.data.round(5)
     array([3., 1.])
     """
-    given = Coordinates(x0, _OP, bounds, fixed, log, scale)
+    space = Coordinates(x0, _OP, bounds, fixed, log, scale)
     if cov and constraints:
         raise ValueError(f"{_OP}: cov=True does not take constraints, which the Hessian ignores")
-    if cov and len(given.free) > COVARIANCE_LIMIT:
+    if cov and len(space.free) > COVARIANCE_LIMIT:
         raise ValueError(f"{_OP}: cov=True takes at most {COVARIANCE_LIMIT:,} free values")
-    name = method.lower() if isinstance(method, str) else ""
-    space = given.off_zero() if name == "nelder-mead" else given
-    derivatives = name not in _NO_GRADIENT
-    order = 0 if not derivatives else 1 if method is None or name == "slsqp" else 2
+    usual = "slsqp" if constraints else "l-bfgs-b" if space.bounded else "bfgs"
+    name = "" if callable(method) else (method or usual).lower()
     options = _carry_options(options, space)
-    scheme = {"jac": jac} if isinstance(jac, str) or jac is True else {}
 
-    with watching(fun, given, progress) as watch:
+    with watching(fun, space, progress) as watch:
         objective = Objective(watch.fun, space, _OP, args, jac=jac)
-        own_hess = hess if callable(hess) else None
-        if (derivatives or cov) and not objective.has_own_derivative:
-            objective.probe()  # it may compute in single precision, or have traced solves
-
-        value: Any = objective
-        if jac is True or (derivatives and objective.autodiff):
-            value, jac = objective.with_gradient, True
-        elif callable(jac) or (derivatives and objective.has_own_derivative):
-            jac = objective.gradient
-
-        automatic = objective.autodiff and hess is None and hessp is None
-        if callable(hess) or (automatic and name in _NEEDS_HESS):
-            hess = partial(objective.hess, hess)
-        if callable(hessp) or (automatic and name in _NEEDS_HESSP):
-            hessp = partial(objective.hessp, hessp)
-        if name == "newton-cg" and is_coarse(objective.epsilon):
-            options.setdefault("eps", np.sqrt(objective.epsilon))
-
+        second = {"hess": hess, "hessp": hessp}
+        is_automatic = objective.autodiff and hess is None and hessp is None
+        if callable(hess) or (is_automatic and name in _NEEDS_HESS):
+            second["hess"] = partial(objective.hess, hess)
+        if callable(hessp) or (is_automatic and name in _NEEDS_HESSP):
+            second["hessp"] = partial(objective.hessp, hessp)
+        callback = relay(callback, objective.named, space.vector)
+        chosen = Method(name, tol, options, second, callback, space.bounds)
+        order = 0 if not chosen.has_slopes else 1 if name == "slsqp" else 2
         constraints = carry_constraints(constraints, space, order=order)
-        wall = Wall(has_slopes=derivatives, may_rise=bool(constraints))
-        if not callable(method):
-            value = wall.around(value, with_gradient=jac is True)
-            jac = wall.sloped(jac) if callable(jac) else jac
-        found = optimize.minimize(
-            value,
-            space.start.copy(),
-            method=method,
-            jac=jac,
-            hess=hess,
-            hessp=hessp,
-            bounds=space.bounds,
-            constraints=constraints,
-            tol=tol,
-            callback=relay(callback, objective.named, space.vector),
-            options=options,
-        )
-        z = np.asarray(found["x"])
-        if wall.met is not None and not np.isfinite(cost := objective(z)).all():
-            found.update(fun=cost, success=False, message="The function fails at the point found.")
+        if callable(method):  # it is the user's own, so it gets the problem as it stands
+            found = optimize.minimize(
+                lambda z: objective(z)[0], space.start.copy(), method=method,
+                jac=objective.gradient if objective.is_exact else jac, bounds=space.bounds,
+                constraints=constraints, tol=tol, callback=callback, options=options, **second,
+            )  # fmt: skip
+        else:
+            found = _search(objective, chosen, constraints)
         result: Result[_V] = watch.result(objective, found)
-        if not callable(method) and not ended_by_user(found, options):
-            warn_of_units(objective.prober(_where_feasible(objective, constraints, z)), space, z)
         if cov:
-            matrix, errors, doubtful = objective.information(own_hess, z)
+            z = np.asarray(found["x"])
+            matrix, errors, doubtful = objective.information(hess if callable(hess) else None, z)
             reason = "the function does not curve upward along them"
             inverse = invert_information(matrix, errors)
             fields, directions = uncertainty(inverse, 1.0, z, space, reason, doubtful)
             result.update(fields)
-            recipe = {"method": name or None, "directions": directions, **scheme}
-            object.__setattr__(result, "_recipe", recipe)
+            shared = {"method": name if method and name else None}
+            shared |= {"jac": jac} if isinstance(jac, str) or jac is True else {}
+            vars(result)["_recipe"] = Recipe(shared, directions=directions)
     return result
 
 
-def _where_feasible(objective: Objective, constraints: list[Any], z: Array) -> Any:
-    """Return the objective, made NaN wherever the constraints are met less well than at `z`."""
-    allowed = cache(partial(violation, constraints, z))
-    return lambda point: objective(point) if violation(constraints, point) <= allowed() else np.nan
+def _search(objective: Objective, method: Method, constraints: list[Any]) -> Any:
+    """Return the result as SciPy would give it, in the search space."""
+    start = objective.space.start
+    with objective.with_gradients(method.has_slopes):
+        value = objective.first_call(lambda: objective(start))
+    if len(value) != 1:
+        raise ValueError(f"{_OP}: return one number, got {len(value)}")
+    if not np.isfinite(value[0]):
+        message = f"The function is {value[0]} at the start."
+        return OptimizeResult(
+            x=start, fun=value[0], success=False, status=-1, message=message, nfev=1, nit=0
+        )
+    if method.name == "newton-cg":
+        method.options.setdefault("eps", np.sqrt(objective.epsilon))
+
+    search = Costs(objective, method, constraints)
+    verdict = settle(search, Point(start, value, value[0]))
+    found, (z, value, _, slopes) = method.found, verdict.point
+    if bool(verdict.fault) == bool(found.get("success", True)) or not found:
+        found["status"] = -1 if verdict.fault else 0
+    message = verdict.fault or "No step lowers the function by enough to matter."
+    found.update(x=z, fun=value[0], success=not verdict.fault, message=message)
+    if method.has_slopes and slopes is not None:
+        gradient = slopes.matrix[0]
+        if slopes.z is not z:
+            with np.errstate(all="ignore"):
+                gradient = search.gradient_near(verdict.point)
+        found["grad" if method.name == "trust-constr" else "jac"] = gradient
+        found["njev"] = search.differentiator.count
+    if search.bowl is not None and isinstance(found.get("hess_inv"), np.ndarray):
+        found["hess_inv"] = search.bowl.moves.T / search.bowl.bends @ search.bowl.moves
+    if search.constraints is not None:
+        for field in found.keys() & {"maxcv", "constr_violation"}:
+            found[field] = search.constraints.excess(z).max()
+    found["nfev"] = objective.calls
+    return found
 
 
 def _carry_options(given: dict[str, Any] | None, space: Coordinates) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from scipy.sparse.linalg import LinearOperator
 from .._axis.layout import Axis
 from .._backends import NUMPY, Array
 from .._containers.container import wrap
-from .coordinates import Coordinates, multiply, spread
+from .._derivatives.columns import multiply
+from .coordinates import Coordinates, spread
 from .results import InverseHessian, Result
 
 Convert = Callable[[Any], Any]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -21,23 +23,47 @@ IDLE = 0.5
 
 
 class Objective(SearchedFunction):
-    def with_gradient(self, z: Array) -> tuple[Any, Array]:
-        """Return the value and the gradient from one evaluation."""
+    #: Whether each call finds the gradient too, and the last one that did.
+    _is_eager = False
+    _last: tuple[Array, Array] | None = None
+
+    @contextmanager
+    def with_gradients(self, are_wanted: bool) -> Iterator[None]:
+        """Where one evaluation can give the value and the gradient, let each call find both."""
+        self._is_eager = are_wanted and self.autodiff
+        try:
+            yield
+        finally:
+            self._is_eager = False
+
+    def __call__(self, z: Array) -> Any:
+        if not (self._is_eager or self.jac is True):
+            return self.evaluate(z)[0].reshape(-1)
+        value, gradient = self._with_gradient(z)
+        self._last = z.copy(), gradient
+        return np.reshape(value, -1)
+
+    def gradient_row(self, z: Array) -> Array:
+        return self.gradient(z)[None]
+
+    def _with_gradient(self, z: Array) -> tuple[Any, Array]:
         if self.jac is True:
             value, given = self.evaluate(z)
             return value[()], self.space.jacobian(self.like_input(given, "jac"), z)
-        backend = self.bridge.backend
+        backend, self.calls = self.bridge.backend, self.calls + 1
         value, gradient = backend.differentiate(self._scalar, self.point(z))
         both = backend.xp.concatenate([value.reshape(1), self.connected(gradient)])
         both = to_host(both)  # one transfer
         return both[0], self.space.jacobian(both[1:], z)
 
     def gradient(self, z: Array) -> Array:
+        if self._last is not None and np.array_equal(z, self._last[0]):
+            return self._last[1]
         if self.jac is True or self.autodiff:
-            return self.with_gradient(z)[1]
+            return self._with_gradient(z)[1]
         if callable(self.jac):
             return self.space.jacobian(self.like_input(self.call(self.jac, z), "jac"), z)
-        return self.derivative(z)[0]
+        return Differences(prober := self.prober()).entries(z, prober(z)).matrix[0]
 
     def hess(self, given: Any, z: Array) -> Any:
         """Return the Hessian, from the user's callable or else from autodiff."""

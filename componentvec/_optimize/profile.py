@@ -121,18 +121,18 @@ def profile(
     >>> print(f"{found.lower.tau:.2f} to {found.upper.tau:.2f}")
     1.86 to 2.14
     """
-    recipe = vars(fit).get("_recipe") if isinstance(fit, Result) else None
+    recipe = fit._recipe if isinstance(fit, Result) else None
     if recipe is None or fit["stderr"] is None:
         raise ValueError(
             f"{_OP}: expected a fit with a covariance, from least_squares or minimize(cov=True)"
         )
-    if recipe.get("robust") or options.get("loss", "linear") != "linear":
+    if recipe.is_robust or options.get("loss", "linear") != "linear":
         raise ValueError(f"{_OP}: a robust loss is no likelihood, so it gives no interval")
     if not 0 < level < 1:
         raise ValueError(f"{_OP}: level must lie between 0 and 1, such as 0.95, got {level!r}")
     if taken := options.keys() & {"bounds", "fixed", "log", "scale", "constraints", "cov"}:
         raise TypeError(f"{_OP}: {min(taken)} comes from the fit, and cannot be given here")
-    dof = recipe.get("dof")
+    dof = recipe.dof
     if dof == 0:
         raise ValueError(f"{_OP}: the fit has no residuals to spare for estimating their variance")
 
@@ -158,7 +158,7 @@ def profile(
         result._curves[int(i)] = np.array(sorted({*below.points, *above.points}))
     result.x, result.level, result._threshold = fit["x"], level, limit**2
     result.lower, result.upper = map(search.bridge.vector, ends)
-    _warn(result, search.axis, is_exact=recipe.get("exact", False) and dof is not None)
+    _warn(result, search.axis, is_exact=recipe.is_exact and dof is not None)
     if unsound := [i for (i, _), side in zip(tasks, sides, strict=True) if not side.is_sound]:
         warn_caller(
             f"{_OP}: a refit did not converge where the interval of "

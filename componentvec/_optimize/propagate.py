@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,12 @@ from .._containers.matrix import ComponentMatrix
 from .._containers.vector import ComponentVector
 from .._derivatives.differences import GOOD, Differences
 from .._derivatives.ladder import ROUGH
+from .._derivatives.prober import Prober
 from .._packing.labelled import is_frame, is_series
 from .._public import public
 from .._warn import warn_caller
-from .check.slopes import STRAIGHT
 from .covariance import CLEAR
+from .recipe import Directions
 from .results import Result
 from .searched import SearchedFunction
 
@@ -48,6 +50,7 @@ def propagate(f: Callable[..., Any], fit: Result[Any], /, *args: Any) -> tuple[A
     value, stderr
         Both have the names and the shape of ``f(fit.x, *args)``. A mapping becomes a vector. An
         error is infinite if that result depends on a direction that the data do not determine.
+        One that could not be measured is NaN, and warns.
 
     Examples
     --------
@@ -62,7 +65,7 @@ def propagate(f: Callable[..., Any], fit: Result[Any], /, *args: Any) -> tuple[A
             f"{_OP}: expected a fit with a covariance, from least_squares or minimize(cov=True)"
         )
     space = fit["space"]._search
-    kept = vars(fit).get("_recipe", {}).get("directions") or _from_covariance(fit)
+    kept = (fit._recipe and fit._recipe.directions) or _from_covariance(fit)
     function = SearchedFunction(lambda *given: _plain(f(*given)), space, _OP, args)
     result = function.first_call(lambda: f(space.bridge.argument(to_host(fit["x"]._data)), *args))
     flat = function.layout.flatten(_plain(result), fit["x"]._data, function.backend)
@@ -71,7 +74,9 @@ def propagate(f: Callable[..., Any], fit: Result[Any], /, *args: Any) -> tuple[A
         raise TypeError(f"{_OP}: the result is complex; return its two parts, or its magnitude")
     function.learn(flat)
     z = space.contract(np.clip(to_host(fit["x"]._data), *space.limits))
-    stderr = _errors(function, z, whole.ravel(), kept).reshape(whole.shape)
+    is_unknown = np.isnan(to_host(fit["stderr"]._data)[space.free])
+    with np.errstate(all="ignore"):
+        stderr = _errors(function, z, whole.ravel(), kept, is_unknown).reshape(whole.shape)
     return _like(result, whole, function), _like(result, stderr, function)
 
 
@@ -92,40 +97,69 @@ def _like(result: Any, array: Array, function: SearchedFunction) -> Any:
     return data[()] if axis is None else wrap(data, axis, function.backend)
 
 
-def _errors(function: SearchedFunction, z: Array, value: Array, kept: dict[str, Any]) -> Array:
-    root, null, norms, tilt = (kept[name] for name in ("root", "null", "norms", "tilt"))
-    loose = np.linalg.norm(null, axis=0) > tilt
-    if function.autodiff:
-        slopes = function.derivative(z)
-        errors, doubtful = function.epsilon * abs(slopes), np.zeros(slopes.shape, bool)
-    else:
-        prober = function.prober(lambda point: np.ravel(function(point)), start=z)
-        slopes, errors, doubtful, _ = Differences(prober).entries(z, value)
-        for i in np.flatnonzero(loose).tolist():
-            noise = _is_noise(prober, z, value, i, slopes[:, i])
-            slopes[noise, i], errors[noise, i], doubtful[noise, i] = 0, 0, False
-            if prober.logged[i] and z[i] < 0:
-                lost = ~noise & (abs(slopes[:, i]) <= CLEAR * errors[:, i])
-                slopes[lost, i], errors[lost, i] = _secant(prober, z, value, i)[lost], 0
+def _errors(
+    function: SearchedFunction, z: Array, value: Array, kept: Directions, is_unknown: Array
+) -> Array:
+    root, null, norms, tilt = kept
+    loose, spreads = np.linalg.norm(null, axis=0) > tilt, np.linalg.norm(root, axis=0)
+    prober = function.prober(lambda point: np.ravel(function(point)), start=z)
+    slopes, errors, doubtful = _slopes(function, prober, z, value, loose)
+    stderr = np.linalg.norm(slopes @ root.T, axis=1)
+    # Where values are closely correlated their slopes cancel, so the difference is measured itself.
+    if (is_vague := np.linalg.norm(errors @ abs(root.T), axis=1) > ROUGH**2 * stderr).any():
+        along = type(prober)(partial(_within, prober, z, root), prober.eps, np.zeros(len(root)))
+        turned, doubts, *_ = Differences(along).entries(along.start, value)
+        is_better = np.linalg.norm(doubts, axis=1) <= ROUGH * np.linalg.norm(turned, axis=1)
+        stderr = np.where(is_vague & is_better, np.linalg.norm(turned, axis=1), stderr)
+    doubtful &= ~(errors * np.where(loose, np.inf, spreads) <= ROUGH * stderr[:, None])
 
-    with np.errstate(invalid="ignore"):
-        stderr = np.linalg.norm(slopes @ root.T, axis=1)
-        # A result is determined if its slopes cancel along every undetermined direction.
-        shares = null[:, loose].T @ null[:, loose]
-        shares[abs(shares) <= tilt**2] = 0
-        pulls, slack = slopes[:, loose] / norms[loose], errors[:, loose] / norms[loose]
-        allowed = (max(tilt, CLEAR * GOOD) * abs(pulls) + CLEAR * slack) @ abs(shares)
-        stderr[(abs(pulls @ shares) > allowed).any(1)] = np.inf
-        weights = np.where(loose, np.inf, np.linalg.norm(root, axis=0))
-        doubtful &= ~(errors * weights <= ROUGH * stderr[:, None]) & np.isfinite(value)[:, None]
+    # A result that is flat here, as a rounded one is, may still change within the errors.
+    least = np.maximum(stderr / CLEAR, GOOD * abs(value))
+    for i in np.flatnonzero((slopes == 0).any(0) & ~loose & (spreads > 0)).tolist():
+        reach = min(2 * spreads[i], prober.spans(z)[i] / 2)
+        changes = [abs(prober.change(z, value, i, offset)) for offset in (reach, -reach)]
+        noise = GOOD * np.nanmax(changes, initial=0)
+        doubtful[:, i] |= (slopes[:, i] == 0) & (np.fmax(*changes) > np.maximum(least, noise))
+
+    # A result is determined if its slopes cancel along every undetermined direction.
+    shares = null[:, loose].T @ null[:, loose]
+    shares[abs(shares) <= tilt**2] = 0
+    pulls, slack = slopes[:, loose] / norms[loose], errors[:, loose] / norms[loose]
+    allowed = (max(tilt, CLEAR * GOOD) * abs(pulls) + CLEAR * slack) @ abs(shares)
+    stderr[(abs(pulls @ shares) > allowed).any(1)] = np.inf
+    doubtful &= np.isfinite(value + stderr)[:, None]
     if doubtful.any():
         rows = listing(map(function.label, np.flatnonzero(doubtful.any(1)).tolist()))
         names = listing(map(function.space.label, np.flatnonzero(doubtful.any(0))))
         warn_caller(
             f"{_OP}: the function has noise or is not smooth along {names}, so the error of the "
-            f"result {rows} is a guess"
+            f"result {rows} could not be measured"
         )
-    return np.where(np.isfinite(value), stderr, np.nan)
+    is_lost = doubtful.any(1) | slopes[:, is_unknown].any(1) | ~np.isfinite(value)
+    return np.where(is_lost, np.nan, stderr)
+
+
+def _slopes(
+    function: SearchedFunction, prober: Prober, z: Array, value: Array, loose: Array
+) -> tuple[Array, Array, Array]:
+    """Return the Jacobian, its absolute errors, and the entries that could not be measured."""
+    if function.autodiff:
+        slopes = function.exact_derivative(z)
+        return slopes, function.epsilon * abs(slopes), np.zeros(slopes.shape, bool)
+    natural, x = prober.unlogged(z)
+    slopes, errors, doubtful, _ = Differences(natural).entries(x, value)
+    for i in np.flatnonzero(loose).tolist():
+        noise = _is_noise(natural, x, value, i, slopes[:, i])
+        slopes[noise, i], errors[noise, i], doubtful[noise, i] = 0, 0, False
+    stretch = np.where(prober.logged, x, 1)
+    return slopes * stretch, errors * stretch, doubtful
+
+
+def _within(prober: Prober, z: Array, root: Array, lengths: Array) -> Array:
+    point = z + lengths @ root
+    if not ((prober.lower <= point) & (point <= prober.upper)).all():
+        raise ValueError("outside the bounds")  # to a probe, that is a failure
+    return prober.function(point)
 
 
 def _is_noise(prober: Any, z: Array, value: Array, i: int, slopes: Array) -> Array:
@@ -138,22 +172,10 @@ def _is_noise(prober: Any, z: Array, value: Array, i: int, slopes: Array) -> Arr
     far, near = (prober.change(z, value, i, offset * share) / share for share in (1, ROUGH))
     small = np.maximum(abs(predicted), abs(far)) <= faint
     misfit = np.linalg.norm((near - predicted)[small])
-    return small & (misfit > STRAIGHT**3 * np.linalg.norm(predicted[small]))
+    return small & (misfit > ROUGH * CLEAR * np.linalg.norm(predicted[small]))
 
 
-def _secant(prober: Any, z: Array, value: Array, i: int) -> Array:
-    """Find the slopes along the logarithm of a value so near zero that rounding hides them.
-
-    The value itself is raised to 1. A faint change counts only if it is straight.
-    """
-    top = min(prober.upper[i], 0)
-    far, near = (prober.change(z, value, i, top + np.log(s) - z[i]) / s for s in (1, ROUGH))
-    is_plain = abs(far) > FAINT * abs(value[np.isfinite(value)]).max(initial=0)
-    is_real = is_plain | (abs(near - far) < STRAIGHT**3 * abs(far))
-    return np.where(is_real, far * max(np.exp(z[i] - top), np.finfo(float).eps ** 2), 0)
-
-
-def _from_covariance(fit: Any) -> dict[str, Any]:
+def _from_covariance(fit: Any) -> Directions:
     """Stand in for the directions that a fit from an earlier release lacks."""
     if fit["cov"] is None:
         raise ValueError(f"{_OP}: this stored fit is too large to hold a covariance; fit again")
@@ -164,4 +186,4 @@ def _from_covariance(fit: Any) -> dict[str, Any]:
     corr = np.nan_to_num(to_host(fit["corr"].data)[np.ix_(space.free, space.free)])
     values, vectors = np.linalg.eigh(corr)
     root = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T * np.where(loose, 0, errors)
-    return {"root": root, "null": np.eye(len(z))[loose], "norms": np.ones(len(z)), "tilt": 0.0}
+    return Directions(root, np.eye(len(z))[loose], np.ones(len(z)), 0.0)

@@ -15,24 +15,23 @@ from .._callbacks.bridge import to_host
 from .._callbacks.failures import noting_failures
 from .._callbacks.matrices import dense
 from .._containers.matrix import ComponentMatrix
-from .._derivatives.differences import column_norms, magnitude
+from .._derivatives.columns import column_norms
+from .._derivatives.differences import magnitude
 from .._derivatives.fixed_steps import differences_over
-from .check.slopes import Slopes
-from .check.verdicts import Verdict
 from .coordinates import Coordinates
-from .least_squares import checked_fit
+from .least_squares import fit_squares, read_pattern
 from .minimize import minimize
 from .objective import Objective
+from .recipe import Recipe
 from .residuals import Residual
 from .results import Fit
+from .survey import ROUNDINGS
 from .walls import Wall
 
 _OP = "profile"
 #: The function that was fitted gives the fit's cost again, to this share of the variance. A larger
 #: difference would move the end of an interval by more than 0.3%.
 SAME_COST = 0.01
-#: Passing through the search space and back may change a result by this many roundings.
-ROUNDINGS = 100
 #: A likelihood is differenced over this share of a standard error. It is nearly a parabola there,
 #: and its change stands far out of rounding.
 STEP = 0.01
@@ -51,14 +50,14 @@ class Refit(NamedTuple):
 class Refitter:
     """Knows how a fit was made. It pickles, and keeps nothing from one call to the next."""
 
-    def __init__(self, fun: Any, fit: Any, recipe: dict[str, Any], options: dict[str, Any]) -> None:
+    def __init__(self, fun: Any, fit: Any, recipe: Recipe, options: dict[str, Any]) -> None:
         self.fun, self.space = fun, fit["space"]
         self.is_squares = isinstance(fit, Fit)
-        names = "method", "nan_policy", "jac", "jac_sparsity", "diff_step"
-        self.options = {name: recipe[name] for name in names if name in recipe} | options
+        self.options = recipe.options | options
+        self.is_pattern_new = options.get("jac_sparsity") is not None
         self.has_options = bool(options.keys() - {"args", "jac"})
-        self.slopes = None if self.has_options else recipe.get("slopes")
-        self.dof, self.cost = recipe.get("dof"), float(fit["cost" if self.is_squares else "fun"])
+        self.steps = None if self.has_options else recipe.steps
+        self.dof, self.cost = recipe.dof, float(fit["cost" if self.is_squares else "fun"])
         self.variance = 1.0 if self.dof is None else 2 * self.cost / self.dof
         search = self.search
         self.best = self._point(fit)
@@ -110,7 +109,7 @@ class Refitter:
         """Return the cost, and the precision that it was computed in."""
         if not self.is_squares:
             objective = self._objective()
-            return float(objective(z).item()), objective.epsilon
+            return float(objective(z)[0]), objective.epsilon
         search = copy.copy(self.search)
         search.start = z
         args, kwargs = tuple(self.options.get("args", ())), self.options.get("kwargs")
@@ -120,7 +119,8 @@ class Refitter:
 
     def _insist_on_same(self, fit: Any) -> None:
         again, eps = self._evaluate(self.best)
-        rounding = ROUNDINGS * eps * abs(self.cost)
+        # Passing through the search space and back may add some roundings.
+        rounding = ROUNDINGS**2 * eps * abs(self.cost)
         if self.is_squares:  # an exact fit has a cost that is all rounding
             jacobian, length = fit["jac"], math.sqrt(2 * self.cost)
             if isinstance(jacobian, ComponentMatrix):
@@ -129,7 +129,9 @@ class Refitter:
                 jacobian = dense(jacobian)
             norms = column_norms(abs(jacobian))
             error = (
-                ROUNDINGS * eps * magnitude(np.array(length), abs(to_host(fit["x"]._data)), norms)
+                ROUNDINGS**2
+                * eps
+                * magnitude(np.array(length), abs(to_host(fit["x"]._data)), norms)
             )
             rounding = error * (length + error)
         if not abs(again - self.cost) <= SAME_COST * self.variance + rounding:
@@ -153,13 +155,15 @@ class Refitter:
         args, kwargs = tuple(options.pop("args", ())), options.pop("kwargs", None)
         residual = Residual(self.fun, space, _OP, args, kwargs, options.pop("jac", None))
         options.pop("absolute_sigma", None)
-        hint = self.slopes and Slopes(**{k: np.delete(v, held, -1) for k, v in self.slopes.items()})
+        steps = None if self.steps is None else np.delete(self.steps, held)
         with noting_failures():
             residual.prepare(options.pop("nan_policy"))
-            finding, _ = checked_fit(residual, options.pop("method"), options, hint)
-        found = finding.found
-        is_sound = found.success and finding.verdict not in (Verdict.UNCONVERGED, Verdict.ROUGH)
-        return Refit(float(found.cost), self._point({"x": space.vector(found.x)}), bool(is_sound))
+            if self.is_pattern_new:
+                options["jac_sparsity"] = read_pattern(options["jac_sparsity"], residual)
+            _, (point, fault, *_) = fit_squares(
+                residual, options.pop("method"), options, steps=steps
+            )
+        return Refit(point.cost, self._point({"x": space.vector(point.z)}), not fault)
 
     def _likelihood(self, z: Array, held: int) -> Refit:
         """Minimize in coordinates in which the errors are 1 and independent, whatever the units."""
@@ -188,8 +192,7 @@ class Refitter:
             return prober.attempt(point(w), like)[0] - self.cost
 
         def gradient(w: Array) -> Array:
-            is_given = callable(objective.jac) or objective.jac is True
-            if is_given or objective.autodiff or objective.has_tangents:
+            if objective.is_exact or objective.has_tangents:
                 return objective.gradient(point(w)) @ basis
             at = point(w)
 
@@ -208,7 +211,7 @@ class Refitter:
         limits = optimize.LinearConstraint(sides[bounded], -room[bounded]) if bounded.any() else ()
         wall = Wall(has_slopes=True, may_rise=False)
         found = optimize.minimize(
-            wall.around(rise, with_gradient=False),
+            wall.around(rise),
             origin,
             method="SLSQP",
             jac=wall.sloped(gradient),

@@ -12,8 +12,8 @@ from scipy import sparse
 from .._axis.paths import MAX_DEPTH
 from .._backends import Array
 from .._callbacks.matrices import dense
+from .._derivatives.columns import multiply
 from .._packing.trees import Packed, is_record, items_of
-from .coordinates import multiply
 from .naming import name_result
 from .searched import SearchedFunction
 
@@ -39,19 +39,14 @@ class Residual(SearchedFunction):
 
         def flat(fill: float) -> Array:
             self.fun = lambda *args, **kwargs: _unmasked(result, fill)
-            return np.atleast_1d(self.evaluate(start)[0])
+            return self.evaluate(start)[0].ravel()
 
         self.may_be_complex = True
         value = flat(np.nan)
         has_masks = _unmasked(result, 0) is not result
         counted = flat(0) if has_masks else value
         self.fun = partial(_call_unmasked, fun) if has_masks else fun
-        self.first = start, (value, None)
         self.may_be_complex = np.iscomplexobj(value)
-        if value.ndim > 1:
-            raise ValueError(
-                f"{self.op}: return a flat array or a mapping of arrays, got shape {value.shape}"
-            )
         if self.may_be_complex and self.jac == "cs":
             raise ValueError(f"{self.op}: jac='cs' needs a real residual")
 
@@ -68,16 +63,15 @@ class Residual(SearchedFunction):
             raise ValueError(f"{self.op}: no residual is left to fit")
         if self.may_be_complex or self.dropped.any():
             self.kept = np.flatnonzero(np.tile(~self.dropped, 1 + self.may_be_complex))
-        self.at_start = self.narrow(value).copy()  # an older SciPy rescales the one that it gets
+        self.at_start = self.narrow(value)
         # In reverse mode, a NaN in a dropped entry can reach the derivatives of all the others.
         if self.autodiff and self.dropped.any():
-            self.autodiff = bool(np.isfinite(self.derivative(start)).all())
+            self.autodiff = bool(np.isfinite(self.exact_derivative(start)).all())
 
     def __call__(self, z: Array) -> Any:
-        value = self.evaluate(z)[0]
+        value = self.evaluate(z)[0].ravel()
         if self.kept is None:
             return value
-        value = np.atleast_1d(value)
         if (back := self.dropped & ~np.isnan(value)).any():
             raise ValueError(
                 f"{self.op}: the residual {self.label(int(back.argmax()))} was dropped because it "

@@ -15,6 +15,7 @@ from .._containers.matrix import ComponentMatrix
 from .._containers.text import table_html, table_text
 from .._containers.vector import ComponentVector
 from .._public import public
+from .recipe import Recipe
 from .space import Space
 
 _V = TypeVar("_V", bound=ComponentVector)
@@ -29,8 +30,15 @@ class Result(OptimizeResult, Generic[_V]):  # type: ignore[misc]
     cov: ComponentMatrix
     corr: ComponentMatrix
     stderr: _V
-    #: What `profile` needs to know of how the fit was made. It is an attribute, and not a field.
-    _recipe: dict[str, Any]
+    #: It is an attribute, and not a field.
+    _recipe: Recipe | None = None
+
+    def __getstate__(self) -> dict[str, Any] | None:
+        return None if self._recipe is None else {"_recipe": self._recipe.stored()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_recipe" in state:
+            vars(self)["_recipe"] = Recipe.read(state["_recipe"])
 
     def _columns(self) -> dict[str, Array]:
         """Return the table that has a row for each value."""
@@ -41,10 +49,12 @@ class Result(OptimizeResult, Generic[_V]):  # type: ignore[misc]
             return {"value": value, "stderr": stderr}
         search = self["space"]._search
         settings, (lower, upper) = search.settings(), search.limits
-        # Most methods only approach a bound, so what counts as on it is a matter of scale.
-        travelled = np.maximum(abs(value), 0.01 * abs(value - search.whole))
-        near = np.fmax(1e-6 * travelled, 1e-3 * np.where(np.isinf(stderr), 0, stderr))
-        at_bound = np.minimum(value - lower, upper - value) <= near
+        # A search may only approach a bound, so what counts as on it is a matter of scale.
+        at_bound = np.minimum(value - lower, upper - value) <= 1e-6 * abs(value)
+        is_plain = ~settings["log"]  # for these, a bound at zero is within reach
+        at_bound |= is_plain & (
+            np.minimum(value - lower, upper - value) <= 1e-8 * abs(value - search.whole)
+        )
         if self.get("active_mask") is not None:
             at_bound |= self["active_mask"]._data != 0
         return {

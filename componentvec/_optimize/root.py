@@ -6,16 +6,16 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy import optimize
 
 from .._axis.compare import difference
 from .._backends import Array
-from .._callbacks.bridge import is_coarse, to_host
+from .._callbacks.bridge import to_host
 from .._callbacks.matrices import dense
 from .._containers.vector import ComponentVector
 from .._public import public
-from .check.stopped_short import ended_by_user, warn_of_units
 from .coordinates import Coordinates, spread
+from .equations import Equations
+from .loop import Point, settle
 from .naming import relay
 from .results import Result
 from .searched import SearchedFunction
@@ -30,7 +30,7 @@ def root(
     fun: Callable[..., Any],
     x0: _V | Mapping[str, Any],
     args: Any = (),
-    method: str = "hybr",
+    method: str | None = None,
     jac: Any = None,
     tol: float | None = None,
     callback: Callable[..., Any] | None = None,
@@ -43,6 +43,9 @@ def root(
 ) -> Result[_V]:
     """Find a zero of a function of a vector with `scipy.optimize.root`.
 
+    SciPy takes the steps, in units that are chosen for it. The result is a success only if its
+    point is then shown to be a root.
+
     Parameters
     ----------
     fun : callable
@@ -50,7 +53,7 @@ def root(
     x0 : ComponentVector or mapping
         The start.
     args, method, tol, options : optional
-        As in SciPy.
+        As in SciPy. With no `method`, it is "hybr", and then "lm" if that finds no root.
     jac, callback : optional
         As in SciPy, but each gets the whole named vector.
     fixed, log, scale, progress : optional
@@ -67,14 +70,13 @@ def root(
     >>> res.x.data.round(6)
     array([2., 4.])
     """
-    asked = Coordinates(x0, _OP, None, fixed, log, scale)
-    name, options = method.lower(), dict(options or {})
-    space = asked.off_zero() if name in ("hybr", "lm") else asked
+    space = Coordinates(x0, _OP, None, fixed, log, scale)
+    name, options = method and method.lower(), dict(options or {})
     transposed = options.pop("col_deriv", False)
     if "diag" in options:
         options["diag"] = space.per_value(options["diag"], 1, "diag")
 
-    with watching(fun, asked, progress) as watch:
+    with watching(fun, space, progress) as watch:
         residual = SearchedFunction(watch.fun, space, _OP, args, jac=jac)
         residual.probe()
         some_fixed = len(space.free) < space.axis.size
@@ -82,47 +84,41 @@ def root(
         kept = space.free if some_fixed else slice(None)
 
         def value(z: Array) -> Array:
-            return np.atleast_1d(residual(z))[kept]
-
-        def carry(given: Any, z: Array) -> Array:
-            plain = transposed and not hasattr(given, "rows")
-            return dense(residual.carry(to_host(given).T if plain else given, z))[kept]
-
-        def with_jacobian(z: Array) -> tuple[Array, Array]:
-            found, given = residual.evaluate(z)
-            return np.atleast_1d(found)[kept], carry(given, z)
+            return np.ravel(residual(z))[kept]
 
         def jacobian(z: Array) -> Array:
-            return (
-                carry(residual.call(jac, z), z) if callable(jac) else residual.derivative(z)[kept]
-            )
+            if residual.autodiff:
+                return residual.exact_derivative(z)[kept]
+            given = residual.call(jac, z) if callable(jac) else residual.evaluate(z)[1]
+            is_plain = transposed and not hasattr(given, "rows")
+            return dense(residual.carry(to_host(given).T if is_plain else given, z))[kept]
 
         def name_residual(found: Array) -> Any:
             whole = spread(found, space, np.nan) if some_fixed else np.array(found)
             return whole if residual.rows is None else space.bridge.vector(whole, residual.rows)
 
-        if name == "krylov" and is_coarse(residual.epsilon):
-            step = {"rdiff": np.sqrt(residual.epsilon)}
-            options["jac_options"] = step | (options.get("jac_options") or {})
-        own = callable(jac) or (name in ("hybr", "lm") and residual.has_own_derivative)
-        found = optimize.root(
-            with_jacobian if jac is True else value,
-            space.start.copy(),
-            method=method,
-            jac=True if jac is True else jacobian if own else None,
-            tol=tol,
+        search = Equations(
+            residual, residual.differentiator(value, jacobian), name, tol=tol, options=options,
             callback=relay(callback, residual.named, space.vector, name_residual),
-            options=options,
-        )
+        )  # fmt: skip
+        first = value(space.start)
+        verdict = settle(search, Point(space.start, first, search.cost(first)))
+        # SciPy's factors of the Jacobian are in the units of its run, where they help nobody.
+        found = {k: v for k, v in search.found.items() if k in ("nit", "method", "status")}
+        if bool(verdict.fault) == bool(search.found.get("success")) or not found:
+            found["status"] = 0 if verdict.fault else 1
+        found |= {"x": verdict.point.z, "success": not verdict.fault, "nfev": residual.calls}
+        found |= {
+            "message": verdict.fault or "The equations are met.",
+            "njev": search.differentiator.count,
+        }
         result: Result[_V] = watch.result(residual, found)
-        if not ended_by_user(found, options):
-            warn_of_units(residual.prober(lambda z: np.sum(value(z) ** 2)), space, found.x)
-    result["fun"] = name_residual(found.fun)
+    result["fun"] = name_residual(verdict.point.value)
     return result
 
 
 def _check_equations(
-    residual: SearchedFunction, space: Coordinates, some_fixed: bool, method: str
+    residual: SearchedFunction, space: Coordinates, some_fixed: bool, method: str | None
 ) -> None:
     """Insist on an equation for each value, and if some are fixed, on knowing whose it is."""
     size, rows = space.axis.size, residual.rows

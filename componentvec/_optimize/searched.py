@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from .._backends import NUMPY, Array
-from .._callbacks.bridge import is_coarse, to_host
+from .._callbacks.bridge import to_host
 from .._callbacks.matrices import read_matrix
 from .._callbacks.outputs import flatten_like
-from .._derivatives.fixed_steps import central_differences
-from .._derivatives.from_tangents import jacobian_at
 from .._derivatives.function import UserFunction
 from .._derivatives.prober import Prober
 from .._derivatives.sensitivities import TangentProber, try_out
+from .._derivatives.slopes import Differencer, Differentiator, Slopes
 from .._packing.places import place_of
 from .coordinates import Coordinates
 from .naming import name_result
@@ -51,6 +50,9 @@ class SearchedFunction(UserFunction):
         self.size: int | None = None  # of the result
         self.first: tuple[Array, Any] | None = None
         self.may_be_complex = False
+        #: The calls of `fun` so far.
+        self.calls = 0
+        self._measured: tuple[Differentiator, Slopes] | None = None
         #: Whether traced solves in the function give their sensitivities. None until it is known.
         self.has_tangents: bool | None = None if jac is None and not self.autodiff else False
 
@@ -77,6 +79,7 @@ class SearchedFunction(UserFunction):
             if np.array_equal(z, start):
                 return found  # type: ignore[no-any-return]
         x = self.bridge.argument(self.space.expand(z))
+        self.calls += 1
         result, derivative = self.result(x), None
         if self.jac is True:
             if not isinstance(result, tuple | list) or len(result) != 2:
@@ -109,40 +112,64 @@ class SearchedFunction(UserFunction):
         return value.T if z.ndim == 2 else value[0]
 
     @property
-    def has_own_derivative(self) -> bool:
-        """Whether `derivative` should be given to SciPy in place of its finite differences."""
-        if callable(self.jac) or self.jac is True or self.autodiff or self.has_tangents:
-            return True
-        return is_coarse(self.epsilon) and self.jac != "cs"
+    def is_exact(self) -> bool:
+        """Whether its derivatives come from the user or from autodiff."""
+        return callable(self.jac) or self.jac is True or self.autodiff
 
-    def derivative(self, z: Array) -> Any:
+    def differentiator(
+        self, function: Any = None, jacobian: Any = None, **options: Any
+    ) -> Differentiator:
+        """Choose how to differentiate this function, or a part of it that has this `jacobian`."""
+        prober = self.prober(function)
+        if self.is_exact:
+            return Differentiator(prober, jacobian or self.exact_derivative)
+        return Differencer(prober, self.jac or None, **options)
+
+    def exact_derivative(self, z: Array) -> Any:
         """Return the Jacobian in the search space. A scalar function's has one row."""
         if callable(self.jac):
             return self.carry(self.call(self.jac, z), z)
         if self.jac is True:
             return self.carry(self.evaluate(z)[1], z)
-        if self.autodiff:
-            found = self.backend.jacobian(self.real_parts, self.point(z))
-            return self.space.jacobian(to_host(self.connected(found)), z)
-        if isinstance(prober := self.prober(), TangentProber):
-            return jacobian_at(prober, z).matrix
-        bounds = self.space.lower, self.space.upper
-        return np.atleast_2d(central_differences(self, z, self.epsilon, self.space.start, bounds))
+        found = self.backend.jacobian(self.real_parts, self.point(z))
+        return self.space.jacobian(to_host(self.connected(found)), z)
 
-    def prober(self, function: Any = None, *, start: Any = None, budget: float = np.inf) -> Prober:
+    def derivative(self, z: Array) -> Any:
+        """Like `exact_derivative`, or else by differences, with steps that suit the first point."""
+        if self.is_exact:
+            return self.exact_derivative(z)
+        value = np.atleast_1d(self(z))
+        with np.errstate(all="ignore"):
+            if self._measured is None:
+                differentiator = self.differentiator()
+                self._measured = differentiator, differentiator.measure_rows(z, value)
+            differentiator, slopes = self._measured
+            return differentiator.follow(z, value, slopes._replace(errors=np.ones(len(z))))
+
+    def prober(self, function: Any = None, *, start: Any = None) -> Prober:
         """Return what probes this function, or another of the search space."""
         space = self.space
         start, bounds = space.start if start is None else start, (space.lower, space.upper)
         cls = TangentProber if self.has_tangents else Prober
-        return cls(function or self, self.epsilon, start, bounds, space.logged, budget)
+        return cls(function or self, self.epsilon, start, bounds, space.logged)
 
     def named(self, found: Any) -> Any:
         """Return SciPy's result, or a step on the way, whole and in natural units."""
         return name_result(found, self.space)
 
     def carry(self, jacobian: Any, z: Array) -> Any:
-        matrix = read_matrix(jacobian, self.rows, self.space.axis, self.size, f"{self.op}: jac")
-        return self.space.jacobian(matrix, z)
+        return self.space.jacobian(self.read_rows(jacobian, "jac"), z)
+
+    def read_rows(self, given: Any, what: str, *, pattern: bool = False) -> Any:
+        """Read a matrix that has a row for each entry of the result."""
+        op, is_named = f"{self.op}: {what}", getattr(given, "rows", None) is not None
+        is_named |= isinstance(given, Mapping) and all(isinstance(key, tuple) for key in given)
+        if self.layout.mixes_batch and not is_named:
+            raise ValueError(
+                f"{op}: the result is a batch of vectors, so plain rows could go by member or by "
+                "name. Return the result's .data, whose order is plain, or give blocks by name"
+            )
+        return read_matrix(given, self.rows, self.space.axis, self.size, op, pattern=pattern)
 
     def hessian(self, given: Any, z: Array, gradient: Callable[[], Array]) -> Any:
         """Carry the user's Hessian into the search space."""

@@ -15,6 +15,7 @@ from .._callbacks.inputs import as_flat
 from .._containers.container import wrap
 from .._containers.vector import ComponentVector
 from .._packing.copying import pack_new
+from .._packing.labelled import check_order, is_series
 from .._packing.places import Place
 from .._packing.reading import match
 from .._packing.trees import is_record
@@ -179,6 +180,10 @@ class Space(Generic[_V]):
         op = f"{_OP}.{method}"
         if is_record(z):
             raise TypeError(f"{op}: expected a flat point of the search space; encode(x) gives one")
+        if is_series(z) and set(z.index) == set(labels := self.labels()):
+            z = z[labels].to_numpy()
+        elif is_series(z):
+            check_order(z, self.labels(), op)
         return as_flat(z, Axis(z=self.size), op)
 
     def __getstate__(self) -> dict[str, Any]:

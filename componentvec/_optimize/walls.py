@@ -29,12 +29,10 @@ class Wall:
         self.met: Array | None = None
         self.slope: Array = np.empty(0)
 
-    def around(self, function: Callable[[Array], Any], *, with_gradient: bool) -> Any:
+    def around(self, function: Callable[[Array], Any]) -> Callable[[Array], Any]:
         def walled(z: Array) -> Any:
-            found = function(z)
-            if (height := self._height(z, found[0] if with_gradient else found)) is None:
-                return found
-            return (height, self.slope) if with_gradient else height
+            height = self._height(z, cost := function(z))
+            return cost if height is None else height
 
         return walled
 
@@ -47,10 +45,7 @@ class Wall:
 
         return walled
 
-    def _height(self, z: Array, value: Any) -> float | None:
-        if value.size != 1 or value.dtype.kind == "c":
-            return None
-        cost = value.item()
+    def _height(self, z: Array, cost: float) -> float | None:
         if math.isfinite(cost):
             if cost < self.lowest:
                 self.lowest, self.best = cost, z.copy()

@@ -148,8 +148,11 @@ def by_label(
 
 def check_order(series: Any, names: Iterable[str], op: str) -> None:
     """Refuse to go by position where the labels, which are not these names, speak against it."""
-    index = series.index
-    if any(isinstance(key, str | tuple) for key in index):
+    index, names = series.index, list(names)
+    # pandas reads a column of "01" and "02" as numbers.
+    numbers = [int(name) for name in names if name.isdecimal()]
+    is_padded = index.name is not None and set(numbers) == set(index) and numbers != list(index)
+    if is_padded or any(isinstance(key, str | tuple) for key in index):
         raise KeyError(
             f"{op}: the Series has the labels {listing(index)}, but {listing(names)} are wanted; "
             "correct them, or pass .to_numpy() to go by position"

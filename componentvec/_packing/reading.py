@@ -168,9 +168,9 @@ def _gather(
         check_names(parts, axis, op, path)
     else:
         problem = TypeError if as_leaf(tree) is None else ValueError
-        raise problem(
-            f"{op}: {describe(path)} must be a group with named parts, got {type(tree).__name__}"
-        )
+        hint = "; from_frame reads a table" if hasattr(tree, "iloc") else ""
+        got = type(tree).__name__ + hint
+        raise problem(f"{op}: {describe(path)} must be a group with named parts, got {got}")
     for name, node in zip(axis._names, axis._nodes, strict=True):
         if isinstance(node, Axis):
             _gather(parts.get(name, {}), node, values, whole, op, join_path(path, name))

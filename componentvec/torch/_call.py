@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -104,9 +104,12 @@ def _other_holders(module: nn.Module, given: dict[int, Tensor]) -> list[tuple[An
         return []
     found = [(module, name, getattr(module, name)) for name in private.stored_by_hooks(module)]
     for name, value in vars(module).items():
-        if name not in _OF_EVERY_MODULE and type(value) in _HOLDERS and _holds(value, given):
+        if name in _OF_EVERY_MODULE:
+            continue
+        held = list(_tensors_in(value))
+        if type(value) in _HOLDERS and any(id(tensor) in given for tensor in held):
             found.append((module, name, _replaced(value, given)))
-        elif type(value) is Tensor and id(private.base_of(value)) in given:
+        if any(type(tensor) is Tensor and id(private.base_of(tensor)) in given for tensor in held):
             raise ValueError(
                 f"{_OP}: {name!r} is a stored view of a weight, and would keep the model's own "
                 "values; compute it in forward() instead"
@@ -114,18 +117,17 @@ def _other_holders(module: nn.Module, given: dict[int, Tensor]) -> list[tuple[An
     return found
 
 
-def _holds(value: Any, given: dict[int, Tensor], depth: int = 0) -> bool:
-    """Tell whether a value is a weight to replace, or has one in plain lists, tuples and dicts."""
-    if type(value) not in _HOLDERS:
-        return isinstance(value, Tensor) and id(value) in given
-    if len(value) > _LONGEST or depth > _DEEPEST:
-        return False
-    parts = value.values() if type(value) is dict else value
-    return any(_holds(part, given, depth + 1) for part in parts)
+def _tensors_in(value: Any, depth: int = 0) -> Iterator[Tensor]:
+    """Yield a tensor, or those in plain lists, tuples and dicts."""
+    if isinstance(value, Tensor):
+        yield value
+    elif type(value) in _HOLDERS and len(value) <= _LONGEST and depth <= _DEEPEST:
+        for part in value.values() if type(value) is dict else value:
+            yield from _tensors_in(part, depth + 1)
 
 
 def _replaced(value: Any, given: dict[int, Tensor], depth: int = 0) -> Any:
-    if not _holds(value, given, depth):
+    if not any(id(tensor) in given for tensor in _tensors_in(value, depth)):
         return value
     if isinstance(value, Tensor):
         return given[id(value)]

@@ -10,7 +10,9 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from .._axis.layout import Axis
 from .._axis.nodes import Shape
+from .._axis.regions import label_at
 from .._backends.base import Reader
 from .._backends.torch import private
 from .._backends.torch.graph import leaves_behind
@@ -20,12 +22,14 @@ from .._callbacks.unread import ignores_first_argument
 from .._containers.container import Container, wrap
 from .._containers.vector import ComponentVector
 from .._extras import require
+from .._ode import poles
 from .._ode.tolerances import default_rtol
 from .._packing.places import place_of
 from .._public import public
 from ._binding import bound_parameters
 from ._models import check_tensor_vector
 from ._steps import (
+    AtRest,
     Following,
     Patience,
     bounded,
@@ -100,6 +104,12 @@ def odeint(
     if t.ndim != 1 or not len(t):
         raise ValueError(f"{_OP}: t must be a row of times, got shape {tuple(t.shape)}")
     ends, reads_time = t.detach()[[0, -1]].tolist(), not ignores_first_argument(fun)
+    rounding = torch.finfo(start.dtype).eps * abs(ends[0])
+    if reads_time and rounding > max(_default_rtol(u0), 1e-3) * abs(ends[1] - ends[0]) > 0:
+        raise ValueError(
+            f"{_OP}: the function gets the time as {start.dtype}, which cannot resolve the span "
+            f"from {ends[0]:.12g} to {ends[1]:.12g}; count the times from its start"
+        )
     extra = []
     if params is not None:
         check_tensor_vector(params, _OP)
@@ -121,11 +131,16 @@ def odeint(
     method = options.get("method")
     options["options"] = {"norm": leaf_norm(axis, start.device), **options.get("options", {})}
     check_options(method, options["options"], [n for n in ("rtol", "atol") if n in options])
+    follows = is_adaptive(method) and "atol" not in options
     if adjoint:
         _prepare_adjoint(options, fun, rhs, [u0, *extra], ends, reads_time)
     if is_adaptive(method):
         options.setdefault("rtol", _default_rtol(u0))
         _prepare_steps(options, rhs, u0, ends, reads_time)
+        if torch.is_grad_enabled() and not adjoint:
+            rest, norm = AtRest(rhs, ends), options["options"]["norm"]
+            _also_call(rhs, "callback_step", rest)
+            options["options"]["norm"] = lambda error: rest.excess(norm(error))
     if adjoint:
         if torch.is_grad_enabled():
             _check_reach(rhs, t[0].to(start.real.dtype), start, options["adjoint_params"])
@@ -134,8 +149,24 @@ def odeint(
         _refuse_second_derivatives(states, (start, t, *options["adjoint_params"]))
     else:
         states = torchdiffeq.odeint(rhs, start, t, **options)
+    if follows and ends[1] > ends[0]:
+        _refuse_crossed_zero(rhs, t, states, axis)
     trajectory: _V = wrap(states, axis, backend)
     return trajectory
+
+
+@torch.no_grad()
+def _refuse_crossed_zero(rhs: Any, t: Tensor, states: Tensor, axis: Axis) -> None:
+    if states.is_complex():
+        return
+    first, last = states[0].detach().reshape(-1), states[-1].detach().reshape(-1)
+    fallen = ((first > 0) & (last < -1e-3 * first)).nonzero()[:3, 0].tolist()
+
+    def rates(k: int, y: Tensor) -> Any:
+        return rhs(t[k].to(y), y.reshape(states[0].shape)).reshape(-1)
+
+    if (i := poles.crossed_zero(fallen, first, last, rates)) is not None:
+        raise RuntimeError(f"{_OP}: {poles.MESSAGE.format(label_at(axis, i % axis.size))}")
 
 
 def _as_times(t: Any, like: Tensor) -> Any:

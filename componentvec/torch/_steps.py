@@ -26,6 +26,10 @@ _ONSET = 0.01
 #: With no `method`, a solve is judged after this many steps, and at each doubling. It ends if it
 #: has so many left that they would take minutes.
 _FIRST_LOOK, _ENDLESS = 2000, 200_000
+#: A value that has changed by this share of itself has an error of its own to control the steps.
+_MOVED = 1e-3
+#: A step of this length over a rate follows that rate to about 1e-7.
+_RESOLVED = 0.25
 
 
 def is_adaptive(method: Any) -> bool:
@@ -79,6 +83,53 @@ class Patience:
                 "rounding errors, give an atol. To wait for it, pass method='dopri5'"
             )
         self.then, self.next_look = now, 2 * self.steps
+
+
+class AtRest:
+    """Keeps the steps short beside the rates of values that have not yet moved.
+
+    Those have no error, so nothing else would. Yet a gradient is a small push to them, which long
+    steps blow up. It is a `callback_step`, and `excess` is one more error for the norm.
+    """
+
+    def __init__(self, rhs: Callable[[Tensor, Tensor], Tensor], ends: list[float]) -> None:
+        self.rhs, self.span = rhs, abs(ends[1] - ends[0])
+        self.start: Tensor | None = None
+        self.resting: Tensor | None = None
+        self.steps, self.rate, self.dt = 0, 0.0, 0.0
+
+    def __call__(self, t: Tensor, y: Tensor, dt: Tensor) -> None:
+        t, self.steps = t.detach().to(y.real.dtype), self.steps + 1
+        if self.start is None:
+            self.start, slopes = y.detach(), self.rhs(t, y)
+            if slopes.requires_grad or y.requires_grad:
+                self.resting = slopes.detach().abs() * self.span <= _MOVED * self.start.abs()
+        if self.resting is None:
+            return
+        self.dt = abs(float(dt.detach()))
+        if self.steps.bit_count() == 1:  # the rate is found anew at each doubling
+            self.resting &= (y.detach() - self.start).abs() <= _MOVED * self.start.abs()
+            self.rate = self._fastest_rate(t, y.detach(), self.resting) if self.resting.any() else 0
+            self.resting = self.resting if self.rate else None
+
+    def excess(self, error: Tensor) -> Tensor:
+        return error.clamp(min=min(self.dt * self.rate / _RESOLVED, 1e3) ** 5)
+
+    @torch.no_grad()
+    def _fastest_rate(self, t: Tensor, y: Tensor, resting: Tensor) -> float:
+        """Estimate the largest eigenvalue of their Jacobian by the power method."""
+        sizes = y.abs()
+        units = torch.where(sizes > 0, sizes, torch.where(sizes > 0, sizes, 1).min())
+        units = units * torch.finfo(y.dtype).eps ** 0.5
+        move = torch.arange(1, y.numel() + 1, device=y.device).cos().reshape(y.shape) * resting
+        here, growths = self.rhs(t, y), []
+        for _ in range(6):
+            move = ((self.rhs(t, y + move * units) - here) / units * resting).nan_to_num(0, 0, 0)
+            if not (growth := float(move.abs().max())):
+                return 0
+            move = move / growth
+            growths.append(growth)
+        return math.prod(growth**0.25 for growth in growths[2:])
 
 
 class Following:

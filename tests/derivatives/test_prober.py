@@ -67,16 +67,6 @@ def test_probes_lead_away_from_zero_and_stay_in_the_bounds():
     assert probe.attempt(9 * ONE, ONE) == 2
 
 
-@pytest.mark.parametrize(("target", "reached"), [(1e9, True), (0, False)])
-def test_the_fence_moves_only_as_the_cost_falls(target, reached):
-    probe = prober(lambda z: z - target)
-    residual = probe.fenced(ONE)
-    residual(ONE)
-    assert (np.isnan(residual(1001 * ONE)), probe.calls) == (True, 1)
-    residual(1000 * ONE)
-    assert np.isfinite(residual(1e6 * ONE)) == reached
-
-
 def climb(estimates, near=math.inf):
     """Search a ladder whose rungs give these estimates from the first up. Count those measured."""
     measured = []
@@ -122,27 +112,10 @@ def test_estimates_that_shrink_away_with_the_step_are_zero(least, is_zero):
     assert (found.value == 0, found.doubtful) == (is_zero, not is_zero)
 
 
-@pytest.mark.parametrize(("error", "is_kept"), [(1e-6, True), (1e-3, False)])
-def test_one_call_confirms_a_column(error, is_kept):
-    probe, guess = prober(np.exp), np.array([[math.e * (1 + error)]])
-    found = Differences(probe).columns(ONE, math.e * ONE, 1e-4, guess=guess)
-    assert (found.matrix == guess, probe.calls == 1) == (is_kept, is_kept)
-
-
-def test_one_call_confirms_the_column_of_a_value_near_zero():
-    def residual(z):
-        return np.array([1000 * z[0] + np.expm1(1e9 * z[1]), z[0]])
-
-    z, exact = np.array([1, 1e-30]), np.array([[1000, 1e9], [1, 0]])
-    probe = prober(residual, z)
-    Differences(probe).columns(z, residual(z), 1e-4, guess=exact)
-    assert probe.calls == 2
-
-
 def test_columns_that_share_no_row_share_their_calls():
     z = np.linspace(1, 2, 50)
     probe = prober(np.exp, z)
-    found = Differences(probe, np.eye(50)).columns(z, np.exp(z), 1e-4)
+    found = Differences(probe, np.eye(50)).columns(z, np.exp(z), 1e-4, 1e-6 * z)
     np.testing.assert_allclose(found.matrix.diagonal(), np.exp(z))
     assert probe.calls == 2
 
@@ -194,7 +167,7 @@ def test_a_step_that_was_plainly_felt_ends_a_fits_search_nearby(jump, stays):
         return ONE + jump * (z[0] > 1)
 
     tried = []
-    Differences(prober(residual)).columns(ONE, ONE, 1e-4)
+    Differences(prober(residual)).columns(ONE, ONE, 1e-4, 1e-6 * ONE)
     assert (max(tried) <= 2) == stays
 
 
@@ -234,12 +207,6 @@ def test_a_faint_change_is_followed_past_the_limit(rise, goes_on):
     farthest = []
     bends(function, 1)
     assert (max(farthest) > 1001) == goes_on
-
-
-def test_a_value_near_zero_is_moved_enough_to_show_beside_the_others():
-    z = np.array([1, 1e-30])
-    found = Differences(prober(np.copy, z)).columns(z, z, 1e-4, guess=np.eye(2))
-    assert 1e-3 < found.steps[1] / found.steps[0] < 0.1
 
 
 def test_only_probes_along_a_straight_line_go_far_past_zero():

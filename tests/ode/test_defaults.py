@@ -471,3 +471,33 @@ def test_a_function_may_differentiate_its_own_energy():
 
     sol = cv.solve_ivp(fun, (0, 1), {"x": torch.tensor(1.0)})
     assert sol.u[-1].x.item() == pytest.approx(np.exp(-1), rel=1e-4)
+
+
+@over(CALLING)
+def test_an_input_that_a_clock_in_the_state_times(engine):
+    def timed(t, u):
+        return {"clock": 1, "c": 1.0 * (50 < u.clock < 55)}
+
+    sol = cv.solve_ivp(timed, (0, 100), {"clock": 0, "c": 0}, t_eval=[100], **engine)
+    assert sol.u[-1].c == pytest.approx(5, rel=1e-5)
+
+
+@over([*CALLING, "casadi"])
+def test_an_amount_is_not_taken_through_zero(engine):
+    def solve(floor):
+        def depletion(t, u):
+            return {"s": -np.maximum(u.s, floor) / (1e-9 + np.maximum(u.s, floor))}
+
+        return cv.solve_ivp(depletion, (0, 2), {"s": 1}, t_eval=[2], on_failure="nan", **engine)
+
+    assert not solve(-9).u[-1].s < -1e-6
+    assert solve(0).u[-1].s == pytest.approx(0, abs=1e-6)
+
+
+@over([*CALLING, "casadi"])
+def test_a_solve_that_runs_into_a_pole_ends(engine):
+    sol = cv.solve_ivp(
+        lambda t, u: {"x": -1 / u.x}, (0, 1), {"x": 1}, t_eval=[0.25, 1], on_failure="nan", **engine
+    )
+    assert_allclose(sol.u.x, [0.5**0.5, np.nan], rtol=1e-6)
+    assert sol.nfev < 10**6

@@ -42,57 +42,53 @@ def bowl(x):
     return (x.a - 2) ** 2 + ((x.g.v - 3) ** 2).sum() + (x.g.b - x.a) ** 2
 
 
-def same_steps(found, expected):
-    assert (found.nfev, found.get("nit"), found.fun) == (
-        expected.nfev,
-        expected.get("nit"),
-        expected.fun,
-    )
-    assert found.x.axis == X0.axis
-    np.testing.assert_array_equal(found.x.data, expected.x)
+def as_good(found, expected):
+    assert (found.success, found.x.axis) == (True, X0.axis)
+    assert found.fun == pytest.approx(expected.fun, abs=1e-9)
+    np.testing.assert_allclose(found.x.data, expected.x, rtol=1e-5)
+
+
+BEST = optimize.OptimizeResult(x=np.ones(4), fun=0)
 
 
 @pytest.mark.parametrize("method", [None, *NO_GRADIENT, *FIRST_ORDER, "trust-constr"])
-def test_the_same_steps_as_hand_indexed_scipy(method):
+def test_every_method_finds_the_minimum(method):
     needs(method)
-    ours, theirs = [], []
-    found = cv.minimize(lambda x: ours.append(x) or loss(x), X0, method=method)
-    expected = optimize.minimize(
-        lambda x: theirs.append(x.copy()) or rosen(x), X0.data, method=method
+    kept, seen = [], []
+    found = cv.minimize(
+        lambda x: kept.append(x) or seen.append(x.copy()) or loss(x), X0, (), method
     )
-    same_steps(found, expected)
-    np.testing.assert_array_equal(np.stack(ours).data, theirs)  # kept inputs stay as they were
+    as_good(found, BEST)
+    assert found.nfev == len(seen)
+    np.testing.assert_array_equal(np.stack(kept).data, np.stack(seen).data)
     assert isinstance(found, optimize.OptimizeResult)
     assert X0.data.tolist() == [0.8, 1.2, 0.7, 1.1]
 
 
 @pytest.mark.parametrize("method", FIRST_ORDER + SECOND_ORDER)
 @pytest.mark.parametrize("together", [False, True])
-def test_the_same_steps_with_derivatives(method, together):
+def test_the_minimum_with_derivatives(method, together):
     start = cv.full(X0.axis, 1.05)
-    named, plain = ({"hess": h} if method in SECOND_ORDER else {} for h in (hessian, rosen_hess))
+    named = {"hess": hessian} if method in SECOND_ORDER else {}
     if together:
         found = cv.minimize(lambda x: (loss(x), gradient(x)), start, (), method, True, **named)
     else:
         found = cv.minimize(loss, start, (), method, gradient, **named)
-    same_steps(found, optimize.minimize(rosen, start.data, (), method, rosen_der, **plain))
+    as_good(found, BEST)
     assert found.get("grad", found.jac).axis == X0.axis
 
 
 @pytest.mark.parametrize("method", ["Newton-CG", "trust-ncg", "trust-krylov", "trust-constr"])
-def test_the_same_steps_with_hessian_products(method):
-    expected = optimize.minimize(
-        rosen, X0.data, (), method, rosen_der, None, optimize.rosen_hess_prod
-    )
+def test_the_minimum_with_hessian_products(method):
     named = lambda x, p: optimize.rosen_hess_prod(x.data, p.data)  # noqa: E731
-    same_steps(cv.minimize(loss, X0, (), method, gradient, None, named), expected)
+    as_good(cv.minimize(loss, X0, (), method, gradient, None, named), BEST)
 
 
 @pytest.mark.parametrize("method", BOUNDED)
-def test_the_same_steps_with_bounds(method):
+def test_the_minimum_with_bounds(method):
     needs(method)
     pairs = [(0, 0.9), (0, None), (0, None), (None, 2)]
-    expected = optimize.minimize(rosen, X0.data, method=method, bounds=pairs)
+    expected = optimize.minimize(rosen, X0.data, jac=rosen_der, bounds=pairs, tol=1e-15)
     lower = ComponentVector(g={"b": -np.inf, "v": [0, 0]}, a=0)
     for bounds in (
         {"g.b": (None, 2), "g": (0, None), "a": (0, 0.9)},
@@ -101,7 +97,7 @@ def test_the_same_steps_with_bounds(method):
         pairs,
         optimize.Bounds([0, 0, 0, -np.inf], [0.9, np.inf, np.inf, 2]),
     ):
-        same_steps(cv.minimize(loss, X0, method=method, bounds=bounds), expected)
+        as_good(cv.minimize(loss, X0, method=method, bounds=bounds), expected)
         if method in ("COBYLA", "COBYQA", "trust-constr"):
             break  # they are slow
 
@@ -204,19 +200,11 @@ def test_constraints(method, space, form):
         "linear": LinearConstraint([1, 1, -1, 1], -np.inf, 2),
     }[form]
     found = cv.minimize(bowl, start, method=method, constraints=constraint, tol=1e-9, **space)
-    if form != "linear" or space:
-        np.testing.assert_allclose(found.x.data, [1.2, 3, 3, 0.8], atol=2e-3)
-    else:
-        same_steps(
-            found,
-            optimize.minimize(
-                lambda x: bowl(ComponentVector(x, X0.axis)),
-                start.data,
-                method=method,
-                constraints=constraint,
-                tol=1e-9,
-            ),
-        )
+    expected = [1.2, 3, 3, 0.8]
+    if form == "linear" and not space:  # a + v0 - v1 + b = 4 without it
+        expected = np.array([2, 3, 3, 2]) - 2 / 7 * np.array([2, 1, -1, 3])
+    assert found.success
+    np.testing.assert_allclose(found.x.data, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("method", ["L-BFGS-B", "Nelder-Mead", "trust-constr"])

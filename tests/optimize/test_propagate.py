@@ -96,7 +96,7 @@ def test_a_fit_from_an_earlier_release():
     assert stderr == pytest.approx([2 * fit.stderr.c, np.inf, np.inf])
     new = cv.least_squares(residual, START, log="rate", fixed="floor")
     expected = cv.propagate(curve, new)[1]
-    del new._recipe["directions"]
+    vars(new)["_recipe"] = new._recipe._replace(directions=None)
     np.testing.assert_allclose(cv.propagate(curve, new)[1], expected)
 
 
@@ -123,9 +123,9 @@ def test_what_propagate_refuses_or_warns_of():
         cv.propagate(lambda p: {"kink": abs(p.rate - fit.x.rate)}, fit)
 
 
-@undetermined
-def test_an_undetermined_value_near_zero_is_not_lost_in_a_sum():
+def test_a_logarithm_that_has_sunk_has_the_error_of_a_value_at_zero():
     y = 2 * T - 0.3 + np.random.default_rng(0).normal(0, 0.05, len(T))
     fit = cv.least_squares(lambda p: p.a * T + p.c - y, {"a": 1.0, "c": 1.0}, log="c")
     _, stderr = cv.propagate(lambda p: np.array([1 + p.c, 1e6 + p.c, p.a]), fit)
-    assert stderr == pytest.approx([np.inf, np.inf, fit.stderr.a])
+    plain = cv.least_squares(lambda p: p.a * T + p.c - y, {"a": 1, "c": 1}, bounds=(0, 9)).stderr
+    assert stderr == pytest.approx([plain.c, plain.c, plain.a], rel=0.01)

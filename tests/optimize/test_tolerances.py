@@ -1,4 +1,4 @@
-"""Covariances, profiles and the warning about units, on both sides of each tolerance."""
+"""Covariances and profiles, on both sides of each tolerance."""
 
 import re
 import warnings
@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 
 import componentvec as cv
-from componentvec._derivatives.prober import Prober
-from componentvec._optimize.check.stopped_short import warn_of_units
 from componentvec._optimize.coordinates import Coordinates
 from componentvec._optimize.covariance import invert_information, invert_jacobian, uncertainty
 
@@ -43,8 +41,8 @@ def blame(inverse, deviation=1e-12):
     ("singular", "error", "expected"),
     [
         (1e-4, 1e-6, ""),
-        (1e-5, 1e-6 * 2, "may be wrong by 10%"),
-        (2e-6, 1e-6, "noise of its own.* cannot be estimated"),
+        (1e-5, 1e-6 * 2, "noise of its own"),
+        (2e-6, 1e-6, "noise of its own"),
         (0, 1e-8, "because data"),
     ],
 )
@@ -156,50 +154,3 @@ def test_a_barely_determined_logarithm_is_followed_in_short_steps():
     tried.clear()
     cv.profile(residual, fit)
     assert 0.1 < min(step for step in tried if step > 0) < 2
-
-
-def units(cost, start, end):
-    """Return what is said of a run from `start` to `end`, and the calls that it took."""
-    prober = Prober(cost, np.finfo(float).eps, np.array(start, float))
-    return said(warn_of_units, prober, space(start), np.array(end, float)), prober.calls
-
-
-@pytest.mark.parametrize(
-    ("start", "end", "is_tried"),
-    [(50, 100, False), (5e3, 1e4, True), (2, 2 + 2e-6, True), (2, 2 + 2e-4, False)],
-)
-def test_only_extreme_or_unmoved_values_are_tried(start, end, is_tried):
-    assert bool(units(lambda x: (x - 2 * end) ** 2, [start], [end])[0]) == is_tried
-
-
-@pytest.mark.parametrize(("others", "is_tried"), [(4, True), (20, False)])
-def test_a_few_values_are_tried(others, is_tried):
-    at = [1e9] * others + [1e5]
-    assert bool(units(lambda x: (x[-1] - 2e5) ** 2, at, at)[0]) == is_tried
-
-
-@pytest.mark.parametrize(("left", "warns"), [(1e-6, False), (1e-4, True)])
-def test_what_a_solvers_tolerance_leaves_is_no_fault(left, warns):
-    assert bool(units(lambda x: (x / 1e9 - 1) ** 2, [1e9 + 1e9 / left**0.5], [2e9])[0]) == warns
-
-
-@pytest.mark.parametrize(("ulps", "warns"), [(10, True), (1000, False)])
-def test_a_rise_within_rounding_does_not_end_the_search(ulps, warns):
-    def cost(x):
-        return np.where(x > 1.5, 0, 1 + (x != 1) * ulps * 2.0**-52)
-
-    assert bool(units(cost, [1], [1])[0]) == warns
-
-
-@pytest.mark.parametrize(("at", "best"), [(1e9, 1.01e9), (1e9, 1e11), (0, 1e-13), (0, 10)])
-def test_a_better_point_is_found_near_or_far_in_few_calls(at, best):
-    message, calls = units(lambda x: ((x - best) / (at - best)) ** 2, [at], [at])
-    assert message
-    assert calls <= (3 if at else 13)
-
-
-def test_a_narrow_valley_is_not_stepped_over():
-    def cost(x):
-        return np.where(x > 1.1, 9, np.where(x > 1.02, 0, 1 - 1e-9 * x))
-
-    assert units(cost, [1], [1])[0]

@@ -137,3 +137,15 @@ def test_members_of_lists_and_of_nested_groups():
 def test_a_column_takes_a_default_index_by_position():
     upper = {"subject.*.ka": (0, pd.Series([np.nan, 5]))}
     assert highest(cv.full(EVEN, 1), upper) == [99, 99, 99, 5, 99, 99]
+
+
+def test_a_series_is_no_flat_point_in_another_order():
+    x, series = cv.ComponentVector(b=1, a=2), pd.Series({"a": 10.0, "b": 20.0})
+    assert cv.Space(x).decode(series).data.tolist() == [20, 10]
+    assert cv.flat_function(lambda p: p.a, x.axis)(series) == 10
+
+
+def test_padded_numbers_that_pandas_has_stripped_are_refused():
+    x = cv.ComponentVector(s={name: {"k": 0} for name in ("03", "01", "02")})
+    with pytest.raises(KeyError, match="but '03', '01', '02' are wanted"):
+        cv.replace(x, {"s.*.k": pd.Series([1.0, 2, 3], pd.Index([1, 2, 3], name="id"))})

@@ -301,3 +301,37 @@ def test_a_stiff_problem_soon_ends():
 def test_an_option_that_would_be_ignored_is_refused(options):
     with pytest.raises(ValueError, match="has no option (rtol|step_size)"):
         cvt.odeint(lambda t, u: -u, cv.ComponentVector(x=double(1)), [0, 1], **options)
+
+
+@pytest.mark.parametrize("start", [0, 1, 1 + 1e-9])
+def test_a_gradient_from_rest(start):
+    p = cv.ComponentVector(dose=torch.tensor(5.0 * round(start), dtype=torch.float64))
+    u0 = cv.ComponentVector(x=torch.tensor(start, dtype=torch.float64), slow=1)
+    p.data.requires_grad_()
+    path = cvt.odeint(
+        lambda t, u, p: {"x": p.dose - 5 * u.x, "slow": -u.slow / 99}, u0, [0, 10], params=p
+    )
+    path.x[-1].backward()
+    assert cvt.grad(p).dose.item() == pytest.approx(0.2, rel=1e-5)
+
+
+def test_a_gradient_of_a_spring_at_rest():
+    u0 = cv.ComponentVector(x=torch.zeros((), dtype=torch.float64), v=0)
+    u0.data.requires_grad_()
+    cvt.odeint(lambda t, u: {"x": u.v, "v": -u.x}, u0, [0, 10]).x[-1].backward()
+    assert u0.data.grad.tolist() == pytest.approx([math.cos(10), math.sin(10)], rel=1e-4)
+
+
+def test_what_single_precision_cannot_follow_is_refused():
+    u0 = cv.ComponentVector(s=torch.tensor(1.0))
+    with pytest.raises(RuntimeError, match="'s' has fallen through zero"):
+        cvt.odeint(lambda t, u: {"s": -u.s / (1e-6 + u.s)}, u0, [0, 2])
+    with pytest.raises(ValueError, match="count the times from its start"):
+        cvt.odeint(lambda t, u: {"s": torch.cos(t)}, u0, [1.7e9, 1.7e9 + 1000])
+
+
+def test_call_refuses_a_view_of_a_weight_in_a_list():
+    model = torch.nn.Linear(2, 2)
+    model.views = [{"back": model.weight.T}]
+    with pytest.raises(ValueError, match="'views' is a stored view"):
+        cvt.call(model, cvt.from_module(model), torch.ones(2))

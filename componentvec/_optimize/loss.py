@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize, sparse
 
-from ..._backends import Array
+from .._backends import Array
 
 
 class Weighed(NamedTuple):

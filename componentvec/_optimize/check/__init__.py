@@ -1,1 +1,0 @@
-"""Checking where an optimizer has stopped."""

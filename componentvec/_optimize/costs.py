@@ -1,0 +1,325 @@
+"""The search for the least value of a function, within bounds and constraints."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._backends import Array
+from .._derivatives.differences import FINEST, Differences
+from .._derivatives.ladder import RATIO, ROUGH
+from .._derivatives.prober import REACH
+from .._derivatives.slopes import Differentiator, Slopes
+from .feasible import Constraints
+from .linear import SMALL
+from .loop import LONG_RUNS, Frame, Point, Search, Verdict
+from .methods import Method
+from .objective import Objective
+from .squares import DIRECTIONS, NO_SLOPE, VANISHED
+from .survey import KEPT, ROUNDINGS, SMOOTH, Bowl, Finding, Line, Survey
+from .units import by_leaf, leaf_sizes, usual_units
+
+#: A minimum is found when each value is known to this share of its size.
+PRECISE = 1e-6
+
+
+class Costs(Search):
+    def __init__(self, objective: Objective, method: Method, constraints: list[Any]) -> None:
+        differentiator = objective.differentiator(
+            jacobian=objective.gradient_row, **method.differences
+        )
+        if objective.has_tangents:  # these are exact, and only the code around them is differenced
+            prober = differentiator.prober
+            differences = Differences(prober)
+            differentiator = Differentiator(prober, lambda z: differences.entries(z, prober(z))[0])
+        super().__init__(differentiator)
+        self.objective, self.method, self.limit = objective, method, method.limit
+        self.has_gradient = differentiator.is_exact and method.has_slopes
+        self.constraints = Constraints(constraints, self.prober) if constraints else None
+        if constraints:  # they may lead anywhere, and uphill
+            self.reach = self.prober.lower - np.inf, self.prober.upper + np.inf
+        #: The units of the last run and of the first.
+        self.units = self.first_units = np.zeros(len(self.prober.start))
+        #: The survey along each value at the last point that had one.
+        self._axes: tuple[Survey, list[Line]] | None = None
+        #: The last parabola that was measured over all the values.
+        self.bowl: Bowl | None = None
+
+    @property
+    def calls(self) -> int:
+        return self.objective.calls
+
+    def cost(self, value: Array) -> float:
+        return float(value[0])
+
+    def gain(self, before: Point, after: Point) -> float:
+        if self.constraints is None or before.z is after.z:
+            return before.cost - after.cost
+        was, now = (self._excess(point) for point in (before, after))
+        if max(was, now) <= PRECISE:
+            return before.cost - after.cost
+        return math.inf if now < was / 2 else -math.inf
+
+    def _excess(self, point: Point) -> float:
+        assert self.constraints is not None
+        rows = np.concatenate(self.method.row_units or [np.ones(1)])
+        return float(np.nan_to_num(self.constraints.excess(point.z) / rows, nan=np.inf).max())
+
+    # Measuring
+
+    def survey(self, point: Point, **more: Any) -> Survey:
+        sizes = np.maximum(self.prober.sizes(point.z), self.units)
+        rounding = ROUNDINGS * self.prober.eps * abs(point.cost)
+        return Survey(self, point, np.where(sizes > 0, sizes, 1), rounding, **more)
+
+    def axes(self, point: Point) -> tuple[Survey, list[Line]]:
+        if self._axes is None or self._axes[0].point.z is not point.z:
+            survey = self.survey(point)
+            steps, places = survey.first_step * survey.sizes, np.arange(len(point.z))
+            self._axes = survey, [survey.line(steps * (places == i)) for i in places]
+        return self._axes
+
+    def _along_axes(self, point: Point) -> tuple[Array, ...]:
+        """Return each value's step, slope and curvature, and the relative error of the last."""
+        lines = self.axes(point)[1]
+        steps = np.array([line.move[i] or 1 for i, line in enumerate(lines)])
+        slopes, bends, doubts = np.array([(line.slope, line.bend, line.doubt) for line in lines]).T
+        return abs(steps), slopes / steps, abs(bends) / steps**2, doubts
+
+    def measure(self, point: Point) -> Point:
+        z = point.z
+        if self.has_gradient or not math.isfinite(point.cost):
+            return point._replace(slopes=self.differentiator.measure(z, point.value))
+        steps, gradient, _, doubts = self._along_axes(point)
+        # A forward difference is best over a shorter step, unless noise asks for a central one.
+        shares = np.where(doubts < SMOOTH / RATIO, 2 * np.sqrt(doubts), 1)
+        usual = self.survey(point).first_step * self.survey(point).sizes
+        steps = np.where(doubts <= ROUGH, steps * shares, np.minimum(steps, usual))
+        steps = np.maximum(steps, FINEST * self.prober.eps * abs(z))
+        errors = 1.0 * ((shares == 1) & (doubts <= ROUGH))
+        return point._replace(slopes=Slopes.of(z, gradient[None], errors, self.method.steps(steps)))
+
+    def gradient_near(self, point: Point) -> Array:
+        """Return the gradient at a point whose slopes are from nearby."""
+        if self.bowl is None or self.has_gradient:
+            return self.differentiator.follow(point.z, point.value, point.slopes)[0]
+        moves, slopes, bends, _ = self.bowl
+        lengths = np.linalg.solve(moves.T, point.z - point.slopes.z)
+        return np.linalg.solve(moves, slopes + bends * lengths)
+
+    # A run
+
+    def run(self, point: Point, boldness: float) -> Point:
+        self.bowl = None
+        units, unit = self._units(point, boldness)
+        self.units, self.latest = units / boldness, point
+        if not self.first_units.any():
+            self.first_units = self.units
+        last = point
+
+        def at(z: Array) -> Point:
+            nonlocal last
+            if not np.array_equal(z, last.z):
+                last = self.evaluate(z, point, is_probe=False)
+                if last.cost < self.latest.cost and self.constraints is None:
+                    self.latest = last
+            return last
+
+        def gradient(z: Array) -> Array:
+            if (here := at(z)) is point:
+                return point.slopes.matrix[0]
+            return self.differentiator.follow(z, here.value, point.slopes)[0]
+
+        with self.objective.with_gradients(self.has_gradient):
+            z = self.method.run(
+                lambda z: at(z).value[0], gradient, Frame(self.prober, point.z, units),
+                point.cost, unit, self.constraints,
+            )  # fmt: skip
+        if self.constraints is not None or self.method.stop:
+            self.latest = at(z.clip(self.prober.lower, self.prober.upper))
+        self.method.insist_on_going()
+        if self.method.ran_out:
+            self.long_runs += 1 if len(z) <= DIRECTIONS else LONG_RUNS
+        return self.latest
+
+    def _units(self, point: Point, boldness: float) -> tuple[Array, float]:
+        """Return units for the values and the cost, in which the curvatures are about 1."""
+        z, sizes = point.z, self.prober.sizes(point.z)
+        if self.method.has_own_units:
+            return np.ones(len(z)), 1.0
+        # With a gradient, curvatures cost as much as the search may. So sizes get the first try.
+        if self.has_gradient and (len(z) > SMALL or not self.first_units.any()):
+            sizes = leaf_sizes(sizes, self.objective.space) if len(z) > DIRECTIONS else sizes
+            units = boldness * usual_units(sizes)
+            return units, float(np.nan_to_num(abs(point.slopes.matrix[0]) * units).max()) or 1.0
+
+        steps, slopes, bends, doubts = self._along_axes(point)
+        slopes, is_flat = abs(slopes), np.array([line.is_flat for line in self.axes(point)[1]])
+        # A value may move by its size, or as far as it was seen to keep to its parabola.
+        seen = np.where(doubts <= ROUGH, steps / np.maximum(doubts, SMOOTH**2), 0)
+        far = np.nan_to_num(np.minimum(KEPT * abs(point.cost) / slopes, REACH * steps))
+        seen = np.where(is_flat, far * (slopes > 0) * (self.constraints is None), seen)
+        is_zero = (steps > RATIO * self.axes(point)[0].first_step * sizes) & ~self.prober.logged
+        caps = np.maximum(
+            sizes / 2, seen * is_zero * (1 if self.constraints is None else sizes == 0)
+        )
+        caps = boldness * np.minimum(
+            np.where(caps > 0, caps, 1), self.prober.upper - self.prober.lower
+        )
+        bends = np.where(is_flat, 0, bends)
+        if self.constraints is None:
+            room = np.where(
+                point.slopes.matrix[0] > 0, z - self.prober.lower, self.prober.upper - z
+            )
+            unit = np.max(slopes * np.fmin(slopes / bends, np.minimum(caps, room)))
+            unit = max(unit, self.axes(point)[0].rounding / PRECISE) or np.max(bends * caps**2)
+        else:  # the way to the constraints is unknown
+            changes = slopes * caps + bends * caps**2
+            unit = np.median(changes[changes > 0]) if changes.any() else 1
+        unit = float(unit) if 0 < unit < math.inf else 1.0
+        return np.fmin(caps, np.fmin(np.sqrt(unit / bends), unit / slopes * RATIO)), unit
+
+    # The verdict
+
+    def judge(self, point: Point) -> Verdict:
+        prober, z, gradient = self.prober, point.z, point.slopes.matrix[0]
+        if not math.isfinite(point.cost) or np.isnan(gradient).any():
+            return Verdict(point, "The function or its gradient is not finite here.")
+        survey, lines, moves = self.survey(point), None, None
+        if self.constraints is not None:
+            faces = self.constraints.faces(z, gradient, survey.sizes, SMOOTH)
+            tried = [point if f.z is z else self.evaluate(f.z, point) for f in faces]  # type: ignore[arg-type]
+            if not faces or min(there.cost for there in tried) == math.inf:
+                return Verdict(point, "The constraints are not met.")
+            point, face = min(zip(tried, faces, strict=True), key=lambda pair: pair[0].cost)
+            survey, moves = self.survey(point, place=face.place), face.moves
+            is_free = np.ones(len(z), bool)
+        else:
+            # Some methods only approach the bounds that hold them back.
+            ends = np.where(gradient > 0, prober.lower, prober.upper)
+            is_near = (abs(ends - z) <= SMOOTH * survey.sizes) & (gradient != 0)
+            if (ends != z)[is_near].any():
+                there = self.evaluate(np.where(is_near, ends, z), point)
+                if there.cost <= point.cost + survey.rounding:
+                    return Verdict(there, "A bound was not reached.", True, True)
+            is_free = ~(is_near & (ends == z))
+        if len(z) > DIRECTIONS and (moves is None or len(moves) > DIRECTIONS):
+            moves = self._few_moves(point, gradient * is_free, survey.sizes, moves)
+        elif moves is None:
+            moves = np.diag(survey.sizes)[is_free]
+            if not self.has_gradient:
+                survey, lines = self.axes(point)
+                lines = [line for line, is_kept in zip(lines, is_free, strict=True) if is_kept]
+        if not len(moves):
+            return Verdict(point)
+        moves = np.array([move * survey.first_step / survey.length(move) for move in moves])
+
+        if self.has_gradient and self.constraints is None:
+            bowl = self._by_gradients(point, moves)
+            if bowl is not None and bowl.is_firm.all():
+                step, promised = bowl.step()
+                missed = survey.descend(step, promised) if promised else 0
+                verdict = self._verdict(survey, Finding(bowl, promised, missed))
+                if not verdict.fault or missed < 1 - KEPT:
+                    return verdict
+        return self._verdict(survey, survey.examine(moves, 0, lines))
+
+    def _by_gradients(self, point: Point, moves: Array) -> Bowl | None:
+        """Measure the curvatures by differences of the gradient, for one call each."""
+        prober, z, gradient = self.prober, point.z, point.slopes.matrix[0]
+        changes = np.empty_like(moves)
+        with self.objective.with_gradients(True):
+            for move, change in zip(moves, changes, strict=True):
+                if not ((prober.lower <= z + move) & (z + move <= prober.upper)).all():
+                    move *= -1
+                there = self.evaluate((z + move).clip(prober.lower, prober.upper), point)
+                if there.cost == math.inf:
+                    return None
+                change[:] = self.differentiator.follow(there.z, there.value, None)[0] - gradient
+        if not np.isfinite(bends := moves @ np.where(moves.any(0), changes, 0).T).all():
+            return None
+        sizes = np.sqrt(abs(np.diag(bends)))
+        skew = np.nan_to_num(abs(bends - bends.T) / np.outer(sizes, sizes), posinf=1).max(1)
+        errors = sizes**2 * np.maximum(skew, prober.eps ** (1 / 3))
+        return Bowl.of(
+            moves, moves @ np.where(moves.any(0), gradient, 0), (bends + bends.T) / 2, errors
+        )
+
+    def _few_moves(self, point: Point, gradient: Array, sizes: Array, face: Array | None) -> Array:
+        """Return the ways down that would show values in bad units: by leaf, and by size."""
+        pulls, own = gradient * sizes**2, self.prober.sizes(point.z)
+        leaves = by_leaf(self.objective.space)
+        weights = np.bincount(leaves, abs(gradient) * sizes)
+        order = np.argsort(weights)[np.count_nonzero(weights == 0) :]
+        moves = [pulls * np.isin(leaves, some) for some in np.array_split(order, DIRECTIONS // 4)]
+        moves.append(np.sign(gradient) * np.where(own > 0, own, sizes))
+        if not self.has_gradient or (self._axes and self._axes[0].point.z is point.z):
+            bends = self._along_axes(point)[2]
+            moves.append(np.nan_to_num(gradient / bends, posinf=0, neginf=0).clip(-sizes, sizes))
+        found = np.array(moves) / sizes
+        if face is not None:
+            found = found @ (face / sizes).T @ (face / sizes)
+        found = found[found.any(1)]
+        if not len(found):
+            return found
+        _, singular, basis = np.linalg.svd(found / abs(found).max(1)[:, None], full_matrices=False)
+        return np.where(found.any(0), basis[singular > SMOOTH * singular[0]], 0) * sizes
+
+    def _verdict(self, survey: Survey, found: Finding) -> Verdict:
+        z, bowl, own = survey.lowest.z, found.bowl, self.prober.sizes(survey.lowest.z)
+        is_whole = len(z) <= DIRECTIONS
+        is_complete = len(bowl.bends) == len(z) and self.constraints is None
+        self.bowl = bowl if is_complete and bowl.is_firm.all() else None
+        floor = max(survey.rounding, found.noise, self.method.ftol * abs(survey.point.cost))
+        first = np.maximum(self.first_units, self.prober.sizes(self.prober.start))
+        share = self.method.share or (PRECISE if is_whole else PRECISE / SMOOTH * KEPT)
+        # A value that is mostly an offset must be known better than to a share of its size.
+        sizes = (
+            np.minimum(own, np.maximum(self.first_units, abs(z - self.prober.start)))
+            if is_whole
+            else survey.sizes
+        )
+        allowed = np.maximum(
+            share * sizes, np.maximum(FINEST * self.prober.eps * own, VANISHED * first)
+        )
+
+        left = found.promised
+        if found.missed <= KEPT and is_whole:  # Newton's step leaves about this much
+            left *= (found.missed + np.max(bowl.errors / abs(bowl.bends), initial=0)) ** 2
+        is_as_promised = survey.gain <= max(floor, 2 * found.promised)
+        is_found = left <= floor or (bowl.is_firm.all() and (bowl.spread(left) <= allowed).all())
+        is_found = is_found and is_as_promised and (is_whole or self.method.is_content)
+        if (
+            not len(bowl.bends)
+            and not found.rough
+            and survey.gain <= floor
+            and self.constraints is None
+        ):
+            return Verdict(survey.lowest, NO_SLOPE if found.flat == len(z) and is_whole else "")
+        if is_found and not found.rough:
+            return Verdict(survey.lowest, worthwhile=floor)
+
+        # At a kink no parabola shows a minimum. One search may stop on a ridge, but a search that
+        # needs no slopes would not do so twice, and along one direction there is no ridge.
+        is_near = (bowl.spread(found.promised) <= SMOOTH * np.maximum(own, first)).all()
+        is_near = (is_near or left <= floor) and (found.rough <= 1 or not self.method.has_slopes)
+        is_near = is_near and (is_whole or self.method.is_content)
+        fault = "The function is not smooth here, so no minimum could be shown."
+        if survey.gain > floor or not found.rough:
+            way = survey.lowest.z - survey.point.z if survey.gain else bowl.step()[0]
+            name = self.objective.space.label(np.argmax(abs(way) / survey.sizes))
+            fault = f"The function still falls along {name!r}."
+        is_straight = found.missed <= KEPT and is_whole and not found.rough
+        return Verdict(survey.lowest, fault, bool(is_near), is_straight, floor)
+
+    def has_lost_effect(self, start: Point, end: Point) -> bool:
+        if len(start.z) > DIRECTIONS or self.bowl is not None or self.constraints is not None:
+            return False
+        pulls = [
+            abs(p.slopes.matrix[0]) * np.maximum(abs(start.z), self.first_units)
+            for p in (start, end)
+        ]
+        is_lost = (pulls[1] <= self.prober.eps * pulls[0]) & (pulls[0] > 0)
+        return bool(is_lost.any()) and self.gain(start, end) > 0
