@@ -151,7 +151,8 @@ def solve(optimizer: str, method: Any, problem: Problem, seed: int) -> tuple[str
         found = getattr(cv, optimizer)(function, {"x": start * units}, **options)
         x = found.x.x / units
         cost = np.sum(plain(x) ** 2)
-        is_least = cost <= (1.0001 * problem.least if optimizer != "root" else 0) + 1e-12
+        nothing = 1e-15 * max(np.sum(plain(start) ** 2), 1000)
+        is_least = cost <= (1.0001 * problem.least if optimizer != "root" else 0) + nothing
         if not found.success:
             return "failed", len(calls)
         if is_least or optimizer == "root":

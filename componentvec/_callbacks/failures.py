@@ -5,8 +5,6 @@ A failed solve returns the rows that it has, and those may broadcast over the da
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 
 _noted: ContextVar[list[str] | None] = ContextVar("failures", default=None)
@@ -19,12 +17,13 @@ def note_failure(message: str) -> bool:
     return noted is not None
 
 
-@contextmanager
-def noting_failures() -> Iterator[list[str]]:
-    """Give a list that holds the message of the last failed integration, if there was one."""
-    noted: list[str] = []
-    token = _noted.set(noted)
-    try:
-        yield noted
-    finally:
-        _noted.reset(token)
+class noting_failures:  # noqa: N801
+    """Gives a list that holds the message of the last failed integration, if there was one."""
+
+    def __enter__(self) -> list[str]:
+        noted: list[str] = []
+        self.token = _noted.set(noted)
+        return noted
+
+    def __exit__(self, *error: object) -> None:
+        _noted.reset(self.token)

@@ -41,6 +41,8 @@ class Prober:
         self.lower: Array = -endless if bounds is None else bounds[0]
         self.upper: Array = endless if bounds is None else bounds[1]
         self.logged = np.zeros(len(start), bool) if logged is None else logged
+        self.is_bounded = bool(np.isfinite([self.lower, self.upper]).any())
+        self.has_logs = bool(self.logged.any())
         self.calls = 0
 
     def unlogged(self, z: Array) -> tuple[Prober, Array]:
@@ -60,8 +62,11 @@ class Prober:
         bounds = natural(self.lower), natural(self.upper)
         return type(self)(function, self.eps, natural(z), bounds), natural(z)
 
+    def within(self, z: Array) -> Array:
+        return np.minimum(np.maximum(z, self.lower), self.upper) if self.is_bounded else z
+
     def sizes(self, z: Array) -> Array:
-        return np.where(self.logged, 1, abs(z))
+        return np.where(self.logged, 1, abs(z)) if self.has_logs else abs(z)
 
     def spans(self, z: Array) -> Array:
         """Return a step that is wide for each value, yet leaves it near. Zero has no size."""
@@ -70,6 +75,8 @@ class Prober:
     def horizon(self, z: Array) -> tuple[Array, Array]:
         """Return how far down and up each value may go from a point that is the best so far."""
         far = REACH * np.maximum(abs(z), 1)
+        if not self.has_logs:
+            return -far, far
         upper = np.where(self.logged, np.maximum(z, 0) + math.log(REACH), far)
         return np.where(self.logged, -np.inf, -far), upper
 
@@ -91,7 +98,8 @@ class Prober:
     def __call__(self, z: Array) -> Array:
         """Call the function at a point that a solver asks for. Its errors are the user's to see."""
         self.calls += 1
-        return np.atleast_1d(self.function(z))
+        found = self.function(z)
+        return found if type(found) is np.ndarray and found.ndim else np.atleast_1d(found)
 
     def attempt(self, z: Array, like: Array) -> Array:
         """Probe the function. An exception, a newly failed solve or another shape is NaN."""
@@ -111,7 +119,7 @@ class Prober:
         """Return the result, or None for an exception, and whether a solve failed on the way."""
         try:
             with np.errstate(all="ignore"), noting_failures() as failures:
-                found = self(np.minimum(np.maximum(z, self.lower), self.upper))
+                found = self(self.within(z))
         except Exception:
             return None, False
         return found, bool(failures)
@@ -140,6 +148,8 @@ class Prober:
     def outwards(self, z: Array, steps: Array) -> Array:
         """Like `outward`, for every value at once."""
         is_down = (z < 0) & ~self.logged
+        if not self.is_bounded:
+            return np.where(is_down, -steps, steps)
         up, down = self.upper - z, z - self.lower
         is_down ^= np.where(is_down, down < np.minimum(steps, up), up < np.minimum(steps, down))
         return np.where(is_down, -np.minimum(steps, down), np.minimum(steps, up))

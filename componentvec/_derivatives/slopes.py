@@ -51,16 +51,16 @@ class Differentiator:
     def __init__(self, prober: Prober, jacobian: Callable[[Array], Any]) -> None:
         self.prober, self.jacobian = prober, jacobian
         self.count = 0
-        self._last: tuple[Array, Any] | None = None
+        self._last: tuple[bytes, Any] | None = None
 
-    def follow(self, z: Array, value: Array, near: Slopes | None) -> Any:
+    def follow(self, z: Array, value: Array, near: Slopes | None, is_central: bool = False) -> Any:
         """Return a Jacobian that is good enough to take a step by. `near` is one from nearby."""
-        if self._last is None or not np.array_equal(z, self._last[0]):
+        if self._last is None or z.tobytes() != self._last[0]:
             self.count += 1
-            self._last = z.copy(), self._follow(z, value, near)
+            self._last = z.tobytes(), self._follow(z, value, near, is_central)
         return self._last[1]
 
-    def _follow(self, z: Array, value: Array, near: Any) -> Any:
+    def _follow(self, z: Array, value: Array, near: Any, is_central: bool) -> Any:
         return self.jacobian(z)
 
     def measure(self, z: Array, value: Array, near: Slopes | None = None) -> Slopes:
@@ -102,18 +102,20 @@ class Differencer(Differentiator):
         self.prober, self.scheme, self.shares, self.workers = prober, scheme, shares, workers
         self.differences = Differences(prober, pattern)
         self.count, self._last = 0, None
+        self._rule: tuple[Any, ...] = (None,)
 
-    def _follow(self, z: Array, value: Array, near: Slopes | None) -> Any:
-        steps = self._steps(z, near)
+    def _follow(self, z: Array, value: Array, near: Slopes | None, is_central: bool) -> Any:
+        steps, is_noisy = self._steps(z, near)
         if self.scheme == "cs":
             return self._quotients(z, value, 1j * self.prober.eps * steps)
-        if near is not None:
-            steps = np.where(near.inert, 0, steps)
-        ahead, behind = self._offsets(z, steps)
+        ahead = (z + self.prober.outwards(z, steps)) - z
         matrix = self._quotients(z, value, ahead)
-        is_rough = self.scheme == "3-point" or (near is not None and near.errors > ENOUGH / RATIO)
+        is_rough = is_central or self.scheme == "3-point" or is_noisy
+        if is_rough is False and math.isfinite(matrix.sum()):
+            return matrix
         failed = ~np.isfinite(column_norms(matrix))
         if (twice := (failed | is_rough) & (steps > 0)).any():
+            behind = self._behind(z, ahead)
             other = self._quotients(z, value, behind * twice)
             shares = np.divide(ahead, ahead - behind, out=np.zeros(len(z)), where=twice)
             shares[failed] = 1
@@ -123,19 +125,28 @@ class Differencer(Differentiator):
         return matrix
 
     def measure(self, z: Array, value: Array, near: Slopes | None = None) -> Slopes:
-        prober, steps = self.prober, self._steps(z, near)
+        prober = self.prober
         if self.shares is not None:
-            return Slopes.of(z, self.follow(z, value, near), FORWARD, steps)
+            return Slopes.of(z, self.follow(z, value, near), FORWARD, self._steps(z, near)[0])
         # Two calls settle a column if they agree. The others get a search for their step.
         self.count += 1
-        usual = self.differences.first_steps(prober.sizes(z))
+        sizes = prober.sizes(z)
+        steps = usual = self.differences.first_steps(sizes)
+        if near is not None:
+            steps = self._steps(z, near)[0]
+            steps = np.where(
+                ~near.inert & (near.steps < self.differences.first_steps(prober.sizes(near.z))),
+                steps,
+                np.maximum(steps, usual),
+            )
         is_wide = steps > RATIO * usual
-        a, b = self._offsets(z, np.where(is_wide, 0, steps))
-        first, second = (self._quotients(z, value, offsets) for offsets in (a, b))
+        a = (z + prober.outwards(z, steps * ~is_wide)) - z
+        b = self._behind(z, a)
+        first, second = self._quotients(z, value, a), self._quotients(z, value, b)
         gap = second - first
         matrix = first + scale_columns(gap, a / np.where(a == b, 1, a - b))
         slopes = Slopes.of(z, matrix, 0, steps)
-        rounding = prober.eps * magnitude(value, prober.sizes(z), slopes.norms) / abs(b)
+        rounding = prober.eps * magnitude(value, sizes, slopes.norms) / abs(b)
         errors = np.maximum(column_norms(gap), rounding) / slopes.norms
         slopes = slopes._replace(errors=np.maximum(errors, prober.least_error))
         if (unsure := ~(errors <= max(ENOUGH, RATIO**2 * self.differences.relative_step))).any():
@@ -177,41 +188,56 @@ class Differencer(Differentiator):
         steps = np.where(matrix[chief] != 0, steps[chief], usual)
         return Slopes.of(z, matrix, relative.clip(max=1), steps)._replace(doubtful=doubtful[chief])
 
-    def _steps(self, z: Array, near: Slopes | None) -> Array:
-        """Return the steps that were found nearby. Those of the usual width follow their values."""
-        sizes, first_steps = self.prober.sizes(z), self.differences.first_steps
-        if self.shares is not None:
-            return np.where(z, abs(self.shares * z), math.sqrt(self.prober.eps))
-        if near is None:
-            return first_steps(sizes)
-        before = self.prober.sizes(near.z)
-        is_wide = near.steps > RATIO * self.differences.relative_step * before
-        growth = np.maximum(sizes / np.where(is_wide, 1, before), RATIO**-2)
-        least = self.differences.relative_step * sizes
-        return np.where(is_wide, np.maximum(near.steps, least), near.steps * growth)
+    def _steps(self, z: Array, near: Slopes | None) -> tuple[Array, Any]:
+        """Return the steps that were found nearby, and which are noisy, or False if none is.
 
-    def _offsets(self, z: Array, steps: Array) -> tuple[Array, Array]:
-        """Return two offsets for each value. They cross no bound, nor zero, where models end."""
-        prober = self.prober
-        ahead = prober.outwards(z, steps)
-        behind = -GOLDEN * ahead
-        there = z + behind
+        Those of the usual width follow their values.
+        """
+        sizes = self.prober.sizes(z)
+        if self.shares is not None:
+            return np.where(z, abs(self.shares * z), math.sqrt(self.prober.eps)), False
+        if near is None:
+            return self.differences.first_steps(sizes), False
+        if self._rule[0] is not near:
+            before, steps = self.prober.sizes(near.z), near.steps * ~near.inert
+            is_wide = steps > RATIO * self.differences.relative_step * before
+            shares = np.where(
+                is_wide, math.sqrt(self.prober.eps), steps / np.where(before, before, 1)
+            )
+            is_noisy = near.errors > ENOUGH / RATIO
+            self._rule = (
+                near,
+                np.where(is_wide, steps, steps / RATIO**2),
+                shares,
+                is_noisy if is_noisy.any() else False,
+            )
+        _, least, shares, is_noisy = self._rule
+        return np.maximum(least, shares * sizes), is_noisy
+
+    def _behind(self, z: Array, ahead: Array) -> Array:
+        """Return a second offset for each value. It crosses no bound, nor zero, where models end."""
+        prober, there = self.prober, z - GOLDEN * ahead
         fits = (prober.lower <= there) & (there <= prober.upper) & (prober.logged | (z * there > 0))
-        return (z + ahead) - z, np.where(fits, there, z + (1 - GOLDEN) * ahead) - z
+        return np.where(fits, there, z + (1 - GOLDEN) * ahead) - z
 
     def _quotients(self, z: Array, value: Array, offsets: Array) -> Any:
         """Return one-sided differences. A value whose offset is 0 is left out."""
         groups, pattern = self.differences.groups, self.differences.pattern
-        moves = np.zeros((groups.max() + 1, len(z)), offsets.dtype)
-        moves[groups, np.arange(len(z))] = offsets
-        changes, used = np.zeros((len(moves), len(value))), moves.any(1)
-        points = z + moves[used]
+        if pattern is None:
+            used = offsets.nonzero()[0]
+            points = (_moved(z, i, offsets[i]) for i in used.tolist())
+        else:
+            used = np.unique(groups[offsets != 0])
+            points = (z + offsets * (groups == group) for group in used.tolist())
         if offsets.dtype.kind == "c":
             found, offsets = [self.prober(point).imag for point in points], offsets.imag
         elif self.workers is not None:
             found = [there - value for there in self.workers(self.prober.function, list(points))]
         else:
             found = list(map(self.prober.around(z, value), points))
+        if pattern is None and len(used) == len(z):
+            return np.array(found).T / offsets
+        changes = np.zeros((groups.max() + 1, len(value)))
         changes[used] = found or 0
         inverse = 1 / np.where(offsets, offsets, np.inf)
         if pattern is None:
@@ -247,6 +273,12 @@ class Differencer(Differentiator):
                 inert[i] = not is_straight(change, slopes.matrix[:, i] * offset)
         empty = Slopes.of(z, 0 * slopes.matrix, 0, self.differences.first_steps(prober.sizes(z)))
         return _merged(slopes, inert, empty)._replace(inert=inert)
+
+
+def _moved(z: Array, i: int, offset: Any) -> Array:
+    point = z.astype(type(offset))
+    point[i] += offset
+    return point
 
 
 def is_straight(change: Array, predicted: Array) -> bool:

@@ -37,6 +37,8 @@ class Costs(Search):
         super().__init__(differentiator)
         self.objective, self.method, self.limit = objective, method, method.limit
         self.has_gradient = differentiator.is_exact and method.has_slopes
+        #: Up to this many values, the whole Hessian costs less than the search has.
+        self.most = DIRECTIONS * (3 if method.has_slopes and not self.has_gradient else 1)
         self.constraints = Constraints(constraints, self.prober) if constraints else None
         if constraints:  # they may lead anywhere, and uphill
             self.reach = self.prober.lower - np.inf, self.prober.upper + np.inf
@@ -94,7 +96,7 @@ class Costs(Search):
             return point._replace(slopes=self.differentiator.measure(z, point.value))
         steps, gradient, _, doubts = self._along_axes(point)
         # A forward difference is best over a shorter step, unless noise asks for a central one.
-        shares = np.where(doubts < SMOOTH / RATIO, 2 * np.sqrt(doubts), 1)
+        shares = np.where((doubts < SMOOTH / RATIO) & (not self.is_hard), 2 * np.sqrt(doubts), 1)
         usual = self.survey(point).first_step * self.survey(point).sizes
         steps = np.where(doubts <= ROUGH, steps * shares, np.minimum(steps, usual))
         steps = np.maximum(steps, FINEST * self.prober.eps * abs(z))
@@ -113,6 +115,8 @@ class Costs(Search):
 
     def run(self, point: Point, boldness: float) -> Point:
         self.bowl = None
+        if self.is_hard:  # its steps are then wider
+            point = self.measure(point)
         units, unit = self._units(point, boldness)
         self.units, self.latest = units / boldness, point
         if not self.first_units.any():
@@ -123,25 +127,29 @@ class Costs(Search):
             nonlocal last
             if not np.array_equal(z, last.z):
                 last = self.evaluate(z, point, is_probe=False)
-                if last.cost < self.latest.cost and self.constraints is None:
+                is_within = ((self.prober.lower <= z) & (z <= self.prober.upper)).all()
+                if last.cost < self.latest.cost and self.constraints is None and is_within:
                     self.latest = last
             return last
 
         def gradient(z: Array) -> Array:
             if (here := at(z)) is point:
                 return point.slopes.matrix[0]
-            return self.differentiator.follow(z, here.value, point.slopes)[0]
+            return self.differentiator.follow(z, here.value, point.slopes, self.is_hard)[0]
 
         with self.objective.with_gradients(self.has_gradient):
             z = self.method.run(
                 lambda z: at(z).value[0], gradient, Frame(self.prober, point.z, units),
                 point.cost, unit, self.constraints,
             )  # fmt: skip
+        within = z.clip(self.prober.lower, self.prober.upper)
         if self.constraints is not None or self.method.stop:
-            self.latest = at(z.clip(self.prober.lower, self.prober.upper))
+            self.latest = at(within)
+        elif (within != z).any():
+            at(within)
         self.method.insist_on_going()
         if self.method.ran_out:
-            self.long_runs += 1 if len(z) <= DIRECTIONS else LONG_RUNS
+            self.long_runs += 1 if len(z) <= self.most else LONG_RUNS
         return self.latest
 
     def _units(self, point: Point, boldness: float) -> tuple[Array, float]:
@@ -174,12 +182,14 @@ class Costs(Search):
                 point.slopes.matrix[0] > 0, z - self.prober.lower, self.prober.upper - z
             )
             unit = np.max(slopes * np.fmin(slopes / bends, np.minimum(caps, room)))
+            # BFGS is slow to learn that a curvature is far below 1.
+            unit = np.clip(np.median(bends * caps**2), SMOOTH * unit, unit)
             unit = max(unit, self.axes(point)[0].rounding / PRECISE) or np.max(bends * caps**2)
         else:  # the way to the constraints is unknown
             changes = slopes * caps + bends * caps**2
             unit = np.median(changes[changes > 0]) if changes.any() else 1
         unit = float(unit) if 0 < unit < math.inf else 1.0
-        return np.fmin(caps, np.fmin(np.sqrt(unit / bends), unit / slopes * RATIO)), unit
+        return np.fmin(caps, np.fmin(np.sqrt(unit / bends), unit / slopes / SMOOTH)), unit
 
     # The verdict
 
@@ -205,7 +215,7 @@ class Costs(Search):
                 if there.cost <= point.cost + survey.rounding:
                     return Verdict(there, "A bound was not reached.", True, True)
             is_free = ~(is_near & (ends == z))
-        if len(z) > DIRECTIONS and (moves is None or len(moves) > DIRECTIONS):
+        if len(z) > self.most and (moves is None or len(moves) > self.most):
             moves = self._few_moves(point, gradient * is_free, survey.sizes, moves)
         elif moves is None:
             moves = np.diag(survey.sizes)[is_free]
@@ -269,7 +279,9 @@ class Costs(Search):
 
     def _verdict(self, survey: Survey, found: Finding) -> Verdict:
         z, bowl, own = survey.lowest.z, found.bowl, self.prober.sizes(survey.lowest.z)
-        is_whole = len(z) <= DIRECTIONS
+        is_whole = len(z) <= self.most
+        # A few directions can miss a gain, so SciPy must have seen none either.
+        is_content = self.method.found.get("success") or (self.is_hard and not self.method.ran_out)
         is_complete = len(bowl.bends) == len(z) and self.constraints is None
         self.bowl = bowl if is_complete and bowl.is_firm.all() else None
         floor = max(survey.rounding, found.noise, self.method.ftol * abs(survey.point.cost))
@@ -290,7 +302,7 @@ class Costs(Search):
             left *= (found.missed + np.max(bowl.errors / abs(bowl.bends), initial=0)) ** 2
         is_as_promised = survey.gain <= max(floor, 2 * found.promised)
         is_found = left <= floor or (bowl.is_firm.all() and (bowl.spread(left) <= allowed).all())
-        is_found = is_found and is_as_promised and (is_whole or self.method.is_content)
+        is_found = is_found and is_as_promised and (is_whole or is_content)
         if (
             not len(bowl.bends)
             and not found.rough
@@ -301,11 +313,17 @@ class Costs(Search):
         if is_found and not found.rough:
             return Verdict(survey.lowest, worthwhile=floor)
 
+        if (
+            self.constraints is None
+            and (zero := self.at_zero(survey.lowest, first)).cost < survey.lowest.cost
+        ):
+            return Verdict(zero, "A value had not reached zero.", False, True, floor)
+
         # At a kink no parabola shows a minimum. One search may stop on a ridge, but a search that
         # needs no slopes would not do so twice, and along one direction there is no ridge.
         is_near = (bowl.spread(found.promised) <= SMOOTH * np.maximum(own, first)).all()
         is_near = (is_near or left <= floor) and (found.rough <= 1 or not self.method.has_slopes)
-        is_near = is_near and (is_whole or self.method.is_content)
+        is_near = is_near and (is_whole or is_content)
         fault = "The function is not smooth here, so no minimum could be shown."
         if survey.gain > floor or not found.rough:
             way = survey.lowest.z - survey.point.z if survey.gain else bowl.step()[0]
@@ -315,11 +333,7 @@ class Costs(Search):
         return Verdict(survey.lowest, fault, bool(is_near), is_straight, floor)
 
     def has_lost_effect(self, start: Point, end: Point) -> bool:
-        if len(start.z) > DIRECTIONS or self.bowl is not None or self.constraints is not None:
+        if len(start.z) > self.most or self.bowl is not None or self.constraints is not None:
             return False
-        pulls = [
-            abs(p.slopes.matrix[0]) * np.maximum(abs(start.z), self.first_units)
-            for p in (start, end)
-        ]
-        is_lost = (pulls[1] <= self.prober.eps * pulls[0]) & (pulls[0] > 0)
-        return bool(is_lost.any()) and self.gain(start, end) > 0
+        is_flat = np.array([line.is_flat for line in self.axes(end)[1]])
+        return bool((is_flat & (start.slopes.matrix[0] != 0) & (start.z != end.z)).any())

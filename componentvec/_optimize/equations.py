@@ -12,12 +12,13 @@ from scipy.optimize import OptimizeResult
 from .._backends import Array
 from .._callbacks.matrices import dense
 from .._derivatives.differences import FINEST
+from .._derivatives.prober import REACH
 from .._derivatives.slopes import Differentiator, Slopes
 from .linear import SMALL
 from .loop import Frame, Point, Stopped, Verdict
 from .naming import relay
 from .searched import SearchedFunction
-from .squares import DIRECTIONS, TINY, VANISHED, WEAK, Squares, finite
+from .squares import DIRECTIONS, TINY, VANISHED, WEAK, Squares
 from .survey import KEPT, SMOOTH, Survey
 from .units import by_leaf, leaf_sizes
 
@@ -104,8 +105,8 @@ class Equations(Squares):
         elif method not in _MINPACK and self.has_jacobian:  # these pair each row with its value
             diagonal = abs(np.diag(slopes.matrix)) * units
             rows = np.where(diagonal * rows > WEAK, 1 / diagonal, rows)
-        if method in _MINPACK:
-            options = {"diag": np.ones(len(z)), "factor": boldness, **options}
+        if method in _MINPACK:  # any root will do, so a new start is bolder, to leave a false dip
+            options = {"diag": np.ones(len(z)), "factor": 1 / boldness, **options}
         elif self.given["tol"] is None:
             options.setdefault("fatol", math.sqrt(self.prober.eps) * WEAK)
         if "fatol" in self.own:  # an absolute tolerance must hold in the user's units too
@@ -126,19 +127,20 @@ class Equations(Squares):
                 last = self.evaluate(there, point, is_probe=False)
                 if last.cost < self.latest.cost:
                     self.latest = last
-            return last.value * rows
+            # No method backs away from NaN. Each equation starts at 1 or less.
+            return last.value * rows if last.cost < math.inf else np.full(len(rows), REACH)
 
         def jacobian(w: Array) -> Array:
             value(w)
             matrix = slopes.matrix
             if last is not point:
-                matrix = dense(self.differentiator.follow(last.z, last.value, slopes))
+                matrix = dense(self.differentiator.follow(last.z, last.value, slopes, self.is_hard))
             return np.nan_to_num(matrix * rows[:, None] * units, posinf=0, neginf=0)
 
         has_steps = not self.differentiator.is_exact and bool(options.keys() & {"band", "eps"})
         callback = relay(self.given["callback"], None, frame.outward, lambda found: found / rows)  # type: ignore[arg-type]
         found = optimize.root(
-            finite(value), frame.start.copy(), method=method, tol=self.given["tol"],
+            value, frame.start.copy(), method=method, tol=self.given["tol"],
             jac=jacobian if method in _MINPACK and not has_steps else None,
             callback=callback, options=options,
         )  # fmt: skip
@@ -183,6 +185,8 @@ class Equations(Squares):
         allowed = matrix @ (self.share * own + VANISHED / SMOOTH * self.first_sizes) + rounding
         if (abs(value) <= matrix @ (VANISHED * self.first_sizes) + rounding).all():
             return Verdict(survey.lowest)
+        if (zero := self.at_zero(point, self.first_sizes)).cost == 0:
+            return Verdict(zero)
         is_straight = missed <= WEAK and promised > point.cost / 2
         return Verdict(
             survey.lowest,

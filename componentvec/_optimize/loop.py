@@ -25,12 +25,13 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections import deque
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._backends import Array
-from .._derivatives.prober import Prober
+from .._derivatives.prober import REACH, Prober
 from .._derivatives.slopes import Differentiator
 
 #: The most rounds from one start. Each mends units that are wrong by a factor of 100 or more.
@@ -78,9 +79,13 @@ class Search(ABC):
     def __init__(self, differentiator: Differentiator) -> None:
         self.differentiator, self.prober = differentiator, differentiator.prober
         self.reach = self.prober.horizon(self.prober.start)
+        #: The latest points that have lowered the cost. They widen the reach when that is needed.
+        self._reached: deque[Array] = deque(maxlen=8)
         #: The calls that were not for slopes, from the first one on.
         self.trials = 1
         self.long_runs = 0
+        #: One run was not enough, so the next ones get central differences.
+        self.is_hard = False
         #: Where SciPy last stood.
         self.latest: Point
 
@@ -108,19 +113,29 @@ class Search(ABC):
     def gain(self, before: Point, after: Point) -> float:
         return before.cost - after.cost
 
+    def at_zero(self, point: Point, first_sizes: Array) -> Point:
+        """Try zero for the values that have all but vanished. No search would ever get there."""
+        has_shrunk = (abs(point.z) < first_sizes / REACH) & ~self.prober.logged
+        z = np.where(has_shrunk, 0, point.z).clip(self.prober.lower, self.prober.upper)
+        return point if np.array_equal(z, point.z) else self.evaluate(z, point)
+
     def evaluate(self, z: Array, near: Point, *, is_probe: bool = True) -> Point:
         """Call the function. Only a probe may raise without ending the search."""
-        (lower, upper), prober = self.reach, self.prober
+        prober, (lower, upper) = self.prober, self.reach
         if np.count_nonzero((lower <= z) & (z <= upper)) != len(z):
-            return Point(z, np.full_like(near.value, np.nan), math.inf, near.slopes)
+            for reached in self._reached:
+                low, high = prober.horizon(reached)
+                lower, upper = self.reach = np.minimum(lower, low), np.maximum(upper, high)
+            self._reached.clear()
+            if not ((lower <= z) & (z <= upper)).all():
+                return Point(z, np.full_like(near.value, np.nan), math.inf, near.slopes)
         if self.calls >= self.limit:
             raise Stopped("The maximum number of function evaluations is exceeded.")
         self.trials += 1
         value = prober.attempt(z, near.value) if is_probe else prober(z)
         cost = self.cost(value)
         if cost < near.cost:
-            low, high = prober.horizon(z)
-            self.reach = np.minimum(lower, low), np.maximum(upper, high)
+            self._reached.append(z)
         return Point(z, value, math.inf if math.isnan(cost) else cost, near.slopes)
 
 
@@ -154,26 +169,28 @@ def _rounds(search: Search, point: Point, boldness: float) -> Verdict:
         if not verdict.fault:
             return verdict
         has_paid = not search.gain(before, verdict.point) <= verdict.worthwhile
-        if (count and needs_run and not has_paid) or search.long_runs >= LONG_RUNS:
+        if count and needs_run and not has_paid:
+            return verdict._replace(fault="") if verdict.is_near else verdict
+        if search.long_runs >= LONG_RUNS:
             break
         is_same = verdict.point.z is point.z
         point = search.latest = verdict.point if is_same else search.measure(verdict.point)
-        needs_run = not verdict.is_straight
-    return verdict._replace(fault="") if verdict.is_near else verdict
+        needs_run, search.is_hard = not verdict.is_straight, True
+    return verdict
 
 
 class Frame:
     """The units of one run. In them its start is 1, since SciPy sizes its first steps by that."""
 
     def __init__(self, prober: Prober, origin: Array, units: Array) -> None:
-        self.lower, self.upper, self.origin = prober.lower, prober.upper, origin
+        self.prober, self.origin = prober, origin
         units = np.where((units > 0) & (units < np.inf), units, 1)
-        self.units = np.minimum(units, self.upper - self.lower)
+        self.units = np.minimum(units, prober.upper - prober.lower)
         self.start = np.ones(len(origin))
 
     @property
     def bounds(self) -> tuple[Array, Array]:
-        return self.inward(self.lower), self.inward(self.upper)
+        return self.inward(self.prober.lower), self.inward(self.prober.upper)
 
     def inward(self, z: Array) -> Array:
         return (z - self.origin) / self.units + 1
@@ -183,4 +200,4 @@ class Frame:
 
     def within(self, w: Array) -> Array:
         """Like `outward`, whose rounding may cross a bound."""
-        return np.minimum(np.maximum(self.outward(w), self.lower), self.upper)
+        return self.prober.within(self.outward(w))

@@ -68,11 +68,6 @@ class Method:
         return any(name in self.options for name in _LENGTHS)
 
     @property
-    def is_content(self) -> bool:
-        """Whether the last run met SciPy's tolerances, or found no step that gains."""
-        return not self.ran_out
-
-    @property
     def ran_out(self) -> bool:
         statuses = {
             "slsqp": [9],

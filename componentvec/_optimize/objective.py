@@ -100,7 +100,13 @@ class Objective(SearchedFunction):
                 if abs(prober.change(z, value, i, prober.outward(z, i, prober.spans(z)[i]))) < IDLE:
                     matrix[i] = matrix[:, i] = errors[i] = errors[:, i] = doubtful[i] = 0
             room = np.maximum(prober.sizes(z), steps)  # no slope needs more than its curvature did
-            prober.lower, prober.upper = np.clip([z - room, z + room], prober.lower, prober.upper)
+            prober = type(prober)(
+                self,
+                prober.eps,
+                z,
+                tuple(np.clip([z - room, z + room], prober.lower, prober.upper)),
+                prober.logged,
+            )
             gradient = Differences(prober).entries(z, value).matrix[0]
         # Short of its floor, a valley that bends seems to curve by the slope over the value's size.
         bends = abs(np.diag(matrix))

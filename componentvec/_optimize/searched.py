@@ -85,6 +85,8 @@ class SearchedFunction(UserFunction):
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise TypeError(f"{self.op}: with jac=True, return a pair (value, derivative)")
             result, derivative = result
+        if type(result) is np.ndarray and result.dtype == float and self.size is not None:
+            return result.copy(), derivative
         flat = self.layout.flatten(result, x._data, self.bridge.backend)
         if self.size is None:
             self.learn(flat)
@@ -144,7 +146,7 @@ class SearchedFunction(UserFunction):
                 differentiator = self.differentiator()
                 self._measured = differentiator, differentiator.measure_rows(z, value)
             differentiator, slopes = self._measured
-            return differentiator.follow(z, value, slopes._replace(errors=np.ones(len(z))))
+            return differentiator.follow(z, value, slopes, is_central=True)
 
     def prober(self, function: Any = None, *, start: Any = None) -> Prober:
         """Return what probes this function, or another of the search space."""

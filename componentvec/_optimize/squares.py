@@ -36,6 +36,9 @@ TINY = 1e-7
 VANISHED = 1e-15
 #: A value is weak if a move by its own size changes the residuals by less than this share of them.
 WEAK = 0.01
+#: A run's first step moves the values by about this share of their units. Longer ones lose a value
+#: more often, and shorter ones cost a Jacobian for each halving.
+FIRST_STEP = 0.2
 #: SciPy's default for `ftol`, `xtol` and `gtol`. A larger one is the user's wish to stop early.
 USUAL_TOLERANCE = 1e-8
 #: Curvatures are measured over at most this many directions at once, for a call for each pair.
@@ -67,7 +70,6 @@ class Squares(Search):
         #: Why SciPy's last run ended, as its status.
         self.status = 2
         self.first_sizes: Array | None = None
-        self.first_cost = 0.0
         #: Whether the last point that was judged leaves no cost but rounding.
         self.is_exact = False
         self._linear: tuple[Slopes, Linear] | None = None
@@ -153,34 +155,40 @@ class Squares(Search):
             if not isinstance(scale := given.get("x_scale", "jac"), str):
                 units = np.broadcast_to(scale, units.shape)
             self.first_sizes = np.maximum(self.prober.sizes(point.z), units)
-            self.first_cost = point.cost
-        frame = Frame(self.prober, point.z, units * boldness)
+        frame = Frame(self.prober, point.z, units * boldness * FIRST_STEP)
         size = np.linalg.norm(point.value)
         self.latest = last = point
+        at, factors = frame.start.tobytes(), frame.units / size
+        first = scale_columns(without(slopes.matrix, ~np.isfinite(slopes.norms)), factors)
 
-        def residual(w: Array) -> Array:
-            nonlocal last
-            if not np.array_equal(z := frame.within(w), last.z):
-                last = self.evaluate(z, point, is_probe=False)
+        def visit(w: Array) -> Point:
+            nonlocal last, at
+            if at != (at := w.tobytes()):
+                last = self.evaluate(frame.within(w), point, is_probe=False)
                 if last.cost < self.latest.cost:
                     self.latest = last
+            return last
+
+        def residual(w: Array) -> Array:
+            if visit(w).cost == math.inf and is_minpack:  # it does not back away from NaN
+                return np.full_like(last.value, REACH)
             return last.value / size
 
         def jacobian(w: Array) -> Any:
-            residual(w)
-            if last is point:
-                matrix = without(slopes.matrix, ~np.isfinite(slopes.norms))
-            else:
-                matrix = self.differentiator.follow(last.z, last.value, slopes)
-            matrix = scale_columns(matrix, frame.units / size)
-            is_finite = not isinstance(matrix, np.ndarray) or math.isfinite(matrix.sum())
-            return matrix if is_finite else np.nan_to_num(matrix, posinf=0, neginf=0)
+            if visit(w) is point:
+                return first.copy() if isinstance(first, np.ndarray) else first
+            matrix = self.differentiator.follow(last.z, last.value, slopes, self.is_hard)
+            if isinstance(matrix, np.ndarray) and self.differentiator.is_exact:
+                matrix = np.nan_to_num(matrix, posinf=0, neginf=0)
+            return scale_columns(matrix, factors)
 
         options = {name: given[name] for name in given.keys() - {"callback", "x_scale"}}
-        if self.noise(point)[1]:  # it makes the usual ftol unreachable, at a Jacobian for each try
-            options.setdefault("ftol", math.sqrt(MATTERS) / max(len(point.value) - len(units), FEW))
+        # Noise makes a fine ftol unreachable, and each try at it costs a Jacobian.
+        share = math.sqrt(MATTERS) if self.noise(point)[1] else MATTERS * KEPT
+        options.setdefault("ftol", share / max(len(point.value) - len(units), FEW))
         is_plain = isinstance(slopes.matrix, np.ndarray) and len(point.value) >= len(units)
         is_plain = is_plain and given.keys() <= {"ftol", "xtol", "gtol"}
+        is_minpack = True
         if self.method is None and is_plain and self._minpack(residual, jacobian, frame, options):
             return self.latest
 
@@ -196,11 +204,11 @@ class Squares(Search):
         options = {"gtol": 1e-15, "x_scale": 1.0, **options}
         options["f_scale"] = given.get("f_scale", 1) / size
         start = frame.start if self.latest is point else frame.inward(self.latest.z)
-        is_lm = self.method == "lm"
+        is_minpack = self.method == "lm"
         found = optimize.least_squares(
-            finite(residual) if is_lm else residual,
+            residual,
             start,
-            (lambda w: dense(jacobian(w))) if is_lm else jacobian,
+            (lambda w: dense(jacobian(w))) if is_minpack else jacobian,
             frame.bounds,
             self.method or "trf",
             **options,
@@ -217,16 +225,16 @@ class Squares(Search):
         def bounded(w: Array) -> Array:
             nonlocal left
             left -= 1
-            if left < 0 or np.count_nonzero((w < lower) | (w > upper)):
+            if left < 0 or (self.prober.is_bounded and np.count_nonzero((w < lower) | (w > upper))):
                 raise _Leave
             return residual(w)
 
         # Below the rounding, `leastsq` would warn.
-        wanted = {"ftol": USUAL_TOLERANCE, "xtol": USUAL_TOLERANCE, "gtol": 0} | options
+        wanted = {"xtol": USUAL_TOLERANCE, "gtol": 0} | options
         tolerances = {name: max(value or 0, 1e-15) for name, value in wanted.items()}
         with suppress(_Leave):
             _, code = optimize.leastsq(
-                finite(bounded), frame.start, Dfun=jacobian, maxfev=2 * left, factor=1,
+                bounded, frame.start, Dfun=jacobian, maxfev=2 * left, factor=1,
                 diag=frame.start, **tolerances,
             )  # fmt: skip
             self.status = {1: 2, 2: 3, 3: 4, 4: 1}[code]
@@ -308,9 +316,9 @@ class Squares(Search):
         fault = f"The cost still falls along {self.label(np.argmax(abs(step) * linear.norms))!r}."
         # Values that tend to zero are measured by their start.
         is_near = bool((abs(step) <= TINY * np.maximum(own, first_sizes)).all()) and missed < 1
-        if is_near and missed > WEAK and cost <= (VANISHED / WEAK) ** 2 * self.first_cost:
-            self.is_exact = True  # a singular root, which no number of steps would reach
-            return Verdict(point)
+        if (zero := self.at_zero(point, first_sizes)).cost == 0:
+            self.is_exact = True
+            return Verdict(self.measure(zero))
         if survey.gain > worthwhile + KEPT * promised:
             return Verdict(survey.lowest, fault, is_near, missed <= WEAK, worthwhile)
 
@@ -370,13 +378,3 @@ class Squares(Search):
         # A value that was starved at the start shows no effect there either.
         was_starved = ((start.slopes.norms == 0) & (end.slopes.norms > 0)).any()
         return bool(was_starved) or left < self.linear(self.refined(start)).rank
-
-
-def finite(residual: Callable[[Array], Array]) -> Callable[[Array], Array]:
-    """MINPACK does not back away from NaN. A run's residuals start with a length of 1."""
-
-    def guarded(w: Array) -> Array:
-        value = residual(w)
-        return value if math.isfinite(value @ value) else np.full_like(value, REACH)
-
-    return guarded

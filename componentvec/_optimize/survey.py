@@ -169,7 +169,12 @@ class Survey:
         best = min(tried, key=lambda line: line.doubt)
         if best.doubt > ROUGH and flat and self.length(flat[-1].move) > SMOOTH:
             return flat[-1]
-        return best if best.doubt <= ROUGH else first._replace(is_flat=False)
+        if best.doubt <= ROUGH:
+            return best
+        # The cost may rise as a higher power, which is no kink.
+        narrowing = self.length(line.move) / self.length(first.move)
+        is_cup = narrowing < 1 and abs(line.change) <= first.change * narrowing**1.5
+        return first._replace(slope=0 if is_cup else first.slope, is_flat=is_cup)
 
     def _cubic(self, move: Array) -> Line:
         """Lay a cubic through three probes. Its last term is the error of the parabola."""
@@ -183,10 +188,8 @@ class Survey:
         b, c = -1 if behind < math.inf else GOLDEN, 1 - GOLDEN
         if ahead < math.inf:
             second = (behind if b < 0 else self.change(b * move)) / b
-            upper, lower = (
-                (ahead - second) / (1 - b),
-                (self.change(c * move) / c - second) / (c - b),
-            )
+            inner = self.change(c * move)
+            upper, lower = (ahead - second) / (1 - b), (inner / c - second) / (c - b)
             cubic = (upper - lower) / (1 - c)
             if math.isfinite(cubic):
                 half = upper - cubic * (1 + b)
