@@ -10,6 +10,7 @@ SUITES = (
     "loops",
     "solvers",
     "fits",
+    "standard",
     "engines",
     "traced",
     "ensembles",

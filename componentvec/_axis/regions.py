@@ -141,6 +141,6 @@ def missing(node: G | Shape, name: str, path: str = "") -> str:
 
 def refuse_first(wrong: NDArray[Any], axis: G, message: str, *values: NDArray[Any]) -> None:
     """If any value is wrong, raise a message that is filled in with its label and its numbers."""
-    if wrong.any():
+    if np.count_nonzero(wrong):
         i = int(np.argmax(wrong))
         raise ValueError(message.format(repr(label_at(axis, i)), *(f"{v[i]:g}" for v in values)))

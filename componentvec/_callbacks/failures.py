@@ -17,7 +17,7 @@ def note_failure(message: str) -> bool:
     return noted is not None
 
 
-class noting_failures:  # noqa: N801
+class noting_failures:
     """Gives a list that holds the message of the last failed integration, if there was one."""
 
     def __enter__(self) -> list[str]:

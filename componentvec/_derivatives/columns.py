@@ -14,7 +14,7 @@ from .._backends import Array
 def column_norms(matrix: Any) -> Array:
     """Those of an operator are estimates, from its products with a few random vectors."""
     if isinstance(matrix, np.ndarray):
-        return np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
+        return np.sqrt(np.add.reduce(matrix * matrix))
     if isinstance(matrix, LinearOperator):
         draws = np.random.default_rng(0).standard_normal((8, matrix.shape[0]))
         return np.sqrt(np.mean([matrix.rmatvec(draw) ** 2 for draw in draws], axis=0))
@@ -42,7 +42,7 @@ def scale_columns(matrix: Any, factors: Array) -> Any:
 
 def without(matrix: Any, columns: Array) -> Any:
     """Return the matrix with these columns emptied, even if they hold NaN."""
-    if not columns.any():
+    if not np.count_nonzero(columns):
         return matrix
     if not sparse.issparse(matrix):
         return np.where(columns, 0, matrix)

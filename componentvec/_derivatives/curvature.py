@@ -10,18 +10,18 @@ import numpy as np
 
 from .._backends import Array
 from .differences import DEPTH, HIDDEN, PLAIN, ULPS, Derivative, step_range, usable
-from .ladder import RATIO, ROUGH, VANISHED, Estimate, Ladder, Range, Rung, Search
+from .ladder import RATIO, ROUGH, SHRUNK, Estimate, Ladder, Range, Rung, Search
 from .prober import Prober
 
 #: The relative error that ends a search. Double precision allows about a hundred times less.
-GOOD = 1e-5
+GOOD_BEND = 1e-5
 #: A second derivative that changes the slope by less than this share, over the size of its
 #: values, is as good as zero. Its error is judged against that, so that a plane needs no warning.
 STRAIGHT = 1e-4
 #: Likewise for an entry that is this share of what its two diagonal entries would allow.
 UNCOUPLED = 0.01
 #: A function that has changed by less than this share of itself has not yet shown its curvature.
-FAINT = 0.01
+UNSEEN = 0.01
 
 # Multiples of the step, with their weights, on both sides and on one. Each is of second order.
 _SLOPE = ({1: 0.5, -1: -0.5}, {0: -1.5, 1: 2.0, 2: -0.5})
@@ -34,7 +34,9 @@ class Curvature:
 
     def __init__(self, prober: Prober, z: Array, value: Array, *, is_cost: bool) -> None:
         self.prober, self.z, self.value, self.is_cost = prober, z, value, is_cost
-        self.good = max(GOOD, RATIO**2 * math.sqrt(prober.eps))  # no step does better than that
+        self.good = max(
+            GOOD_BEND, RATIO**2 * math.sqrt(prober.eps)
+        )  # no step does better than that
         self.sides: dict[int, float] = {}  # for the values whose other side fails
         firsts, limits = prober.eps**0.25 * usable(prober.sizes(z), 2), prober.limits(z)
         self.ranges = []
@@ -95,7 +97,7 @@ class Curvature:
     def _is_beside_kink(self, found: Estimate) -> bool:
         """Tell whether the function is straight at the finest step, and only wider ones bend."""
         finest, changes = min(self.seen, key=lambda seen: seen[0].step)
-        if not (finest.still[0] and finest.rounding[0] <= VANISHED * abs(found.value[0])):
+        if not (finest.still[0] and finest.rounding[0] <= SHRUNK * abs(found.value[0])):
             return False
         # A flat stretch may be one tread of a staircase. Then wide steps change both sides.
         sides = [int((at != 0).sum()) for _, at in self.seen if len(at) == len(_BEND[0])]
@@ -161,7 +163,7 @@ class Curvature:
         rounding = self.prober.eps * (abs(self.value) + change) * np.abs(weights).sum()
         sizes = np.maximum(own_sizes, widths)
         slope = change * (sizes / widths).min() / math.prod(sizes) ** (2 / len(units))
-        faint = ULPS * self.prober.eps < change / abs(self.value[0]) < FAINT
+        faint = ULPS * self.prober.eps < change / abs(self.value[0]) < UNSEEN
         smooth = abs(value[0]) * step**2 <= ROUGH * change
         rung = Rung(
             value,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable
 from functools import cached_property, reduce
 from itertools import groupby
@@ -63,7 +64,7 @@ class Differences:
         self.prober = prober
         self.pattern = None if pattern is None else sparse.csc_array(pattern != 0)
         # A little under the best step of a central difference, for models that bend sharply.
-        self.relative_step = float(np.cbrt(prober.eps)) / 6
+        self.relative_step = math.cbrt(prober.eps) / 6
 
     def entries(self, z: Array, value: Array) -> Derivative:
         """Return a dense Jacobian in which each entry has its own step and its own error."""
@@ -154,7 +155,7 @@ class Differences:
 
     def _run(self, search: Callable[[int], Search[_T]], z: Array, value: Array) -> list[_T]:
         """Run the search of every column. All the probes of a Jacobian are made here."""
-        found, change_to = {}, self.prober.around(z, value)
+        found = {}
         with np.errstate(all="ignore"):
             for _, group in groupby(np.argsort(self.groups).tolist(), self.groups.item):
                 searches = {i: search(i) for i in group}
@@ -170,7 +171,7 @@ class Differences:
                             found[i] = done.value
                             del searches[i]
                     if searches:
-                        change = change_to(point)
+                        change = self.prober.changes(z, value, [point])[0]
         return [found[i] for i in range(len(z))]
 
 
@@ -303,7 +304,7 @@ def step_range(prober: Prober, z: Array, i: int, first: float, limits: Any) -> R
 
 def usable(sizes: Array, order: int) -> Array:
     """Take a value for zero, which has the size 1, if differences of this order would underflow."""
-    return np.where(sizes > (np.finfo(float).tiny ** (1 / order)) / DEPTH, sizes, 1)
+    return np.where(sizes > sys.float_info.min ** (1 / order) / DEPTH, sizes, 1)
 
 
 def _failures(change: Array, value: Array) -> int:
@@ -312,5 +313,5 @@ def _failures(change: Array, value: Array) -> int:
 
 def magnitude(value: Array, sizes: Array, norms: Array) -> float:
     """Guess the size of the terms that make up a result, which is what rounding acts on."""
-    terms = sizes * norms
-    return max(float(np.linalg.norm(value)), float(terms[np.isfinite(terms)].max(initial=0)))
+    terms = [term for term in (sizes * norms).tolist() if term < math.inf]
+    return max([math.sqrt(np.vdot(value, value).real), *terms])

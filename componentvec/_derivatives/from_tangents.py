@@ -5,13 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from .._backends import Array
+from .curvature import UNCOUPLED
 from .differences import Derivative, Differences
 from .prober import Prober
 from .sensitivities import TangentProber
 
-#: An entry of a Hessian that is all noise needs no warning if its error is below this share of
-#: what its two diagonal entries would allow.
-UNCOUPLED = 1e-4
 #: A gradient is first differenced as if its rounding were that of the function to this power. Its
 #: true one is 2/3, which would choose steps so wide that they cost a Hessian two digits.
 PRECISION = 3 / 4
@@ -41,5 +39,5 @@ def hessian_at(prober: TangentProber, z: Array) -> Derivative:
     matrix = (matrix + matrix.T) / 2  # for those whose errors are equal
     errors = np.maximum(np.minimum(errors, errors.T), error * abs(matrix))
     bends = np.sqrt(abs(np.diag(matrix)))
-    doubtful = doubtful & doubtful.T & ~(errors <= UNCOUPLED * np.outer(bends, bends))
+    doubtful = doubtful & doubtful.T & ~(errors <= UNCOUPLED**2 * np.outer(bends, bends))
     return Derivative(matrix, errors, doubtful, np.diag(steps))

@@ -34,7 +34,7 @@ PATIENCE = 3
 #: better than the noise of a finer pair allows.
 LUCK = 2
 #: An estimate that shrinks with its step to this share of what wider steps gave is zero.
-VANISHED = 1e-3
+SHRUNK = 1e-3
 #: An estimate with an error below this share shows a trend, which wider steps may make precise.
 TREND = 0.6
 #: A column that wide steps agree on to this share is a slope for a fit to follow, even if fine
@@ -280,12 +280,12 @@ class Ladder:
                 steepest = np.fmax(steepest, np.nan_to_num(self.size(rung.value), posinf=0))
             if k in self.gaps:
                 left = self.gaps[k] + self.size(rung.value)
-                vanished = ~rung.still & (left <= VANISHED * steepest)
+                vanished = ~rung.still & (left <= SHRUNK * steepest)
                 least = np.where(vanished, np.minimum(left, least), least)
                 found |= vanished
             # If finer steps make them grow again, they had only sunk into the function's noise.
-            regrown |= found & (self.size(rung.value) > np.maximum(least, rung.rounding / VANISHED))
-        return (found & ~regrown) | ((self.unnoticed > 0) & (self.hidden <= VANISHED * steepest))
+            regrown |= found & (self.size(rung.value) > np.maximum(least, rung.rounding / SHRUNK))
+        return (found & ~regrown) | ((self.unnoticed > 0) & (self.hidden <= SHRUNK * steepest))
 
     def _sharpened(self, best: _Best) -> Array:
         """Return the error of the coarser rung of each pair, where the next pair bounds it.

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -23,9 +24,9 @@ class Prober:
     nothing about its size.
     """
 
-    #: No derivative that is found through `around` is better than this, relative to its size.
+    #: No derivative that is found through `changes` is better than this, relative to its size.
     least_error = 0.0
-    #: Whether the changes from `around` are often exactly straight, which two calls can show.
+    #: Whether the changes from `changes` are often exactly straight, which two calls can show.
     may_be_straight = False
 
     def __init__(
@@ -41,8 +42,8 @@ class Prober:
         self.lower: Array = -endless if bounds is None else bounds[0]
         self.upper: Array = endless if bounds is None else bounds[1]
         self.logged = np.zeros(len(start), bool) if logged is None else logged
-        self.is_bounded = bool(np.isfinite([self.lower, self.upper]).any())
-        self.has_logs = bool(self.logged.any())
+        self.is_bounded = bool(np.count_nonzero(np.isfinite(self.lower) | np.isfinite(self.upper)))
+        self.has_logs = bool(np.count_nonzero(self.logged))
         self.calls = 0
 
     def unlogged(self, z: Array) -> tuple[Prober, Array]:
@@ -103,30 +104,33 @@ class Prober:
 
     def attempt(self, z: Array, like: Array) -> Array:
         """Probe the function. An exception, a newly failed solve or another shape is NaN."""
-        found, failed = self._try(z)
-        if found is None or found.shape != like.shape:
-            return np.full(like.shape, np.nan)
-        if failed and np.isfinite(found).all() and not self._fails_anyway:
-            return np.full(like.shape, np.nan)
-        return found
+        return self.attempts([z], like)[0]
+
+    def attempts(self, points: Iterable[Array], like: Array) -> list[Array]:
+        results = []
+        with np.errstate(all="ignore"), noting_failures() as failures:
+            for z in points:
+                try:
+                    found = self(self.within(z))
+                except Exception:
+                    found = None
+                if failures and found is not None and np.isfinite(found).all():
+                    found = found if self._fails_anyway else None
+                failures.clear()
+                is_sound = found is not None and found.shape == like.shape
+                results.append(found if is_sound else np.full(like.shape, np.nan))
+        return results
 
     @cached_property
     def _fails_anyway(self) -> bool:
         """Whether a solve fails at the start too, as a member of an ensemble that is unused may."""
-        return self._try(self.start)[1]
+        with noting_failures() as failures, suppress(Exception):
+            self(self.start)
+        return bool(failures)
 
-    def _try(self, z: Array) -> tuple[Array | None, bool]:
-        """Return the result, or None for an exception, and whether a solve failed on the way."""
-        try:
-            with np.errstate(all="ignore"), noting_failures() as failures:
-                found = self(self.within(z))
-        except Exception:
-            return None, False
-        return found, bool(failures)
-
-    def around(self, z: Array, value: Array) -> Callable[[Array], Array]:
-        """Return what gives the result's change from `z` to a point, for a first derivative."""
-        return lambda point: self.attempt(point, value) - value
+    def changes(self, z: Array, value: Array, points: Iterable[Array]) -> Array:
+        """Return the result's change from `z` to each point, as rows, for a first derivative."""
+        return np.array(self.attempts(points, value)) - value
 
     def change(self, z: Array, value: Array, i: int, offset: float) -> Array:
         """Probe how the result, which is `value` at `z`, changes when one value moves."""

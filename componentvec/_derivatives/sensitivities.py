@@ -7,8 +7,9 @@ and has the same first derivative, and what is differenced is only the plain cod
 
 from __future__ import annotations
 
+import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
@@ -23,8 +24,6 @@ _T = TypeVar("_T")
 
 #: All values move at once by about this share of their sizes, to show which numbers they reach.
 SCOUT = 1e-6
-#: The least relative error that is claimed for a derivative. It is that of a forward difference.
-AT_BEST = 1.5e-8
 #: If no value moves by more than this share of its size, no number of a solve should leap.
 SHORT = 1e-4
 
@@ -100,10 +99,11 @@ class TangentProber(Prober):
 
     @property
     def least_error(self) -> float:  # type: ignore[override]
+        """It is at least that of a forward difference."""
         tangents = self._last.tangents if self._last else []
-        return max((max(tangent.error, AT_BEST) for tangent in tangents), default=0.0)
+        return max((max(tangent.error, math.ulp(1) ** 0.5) for tangent in tangents), default=0.0)
 
-    def around(self, z: Array, value: Array) -> Callable[[Array], Array]:
+    def changes(self, z: Array, value: Array, points: Iterable[Array]) -> Array:
         if self._last is None or not np.array_equal(z, self._last.z):
             self._last = _Linearization(self, z.copy(), self._last)
         linear = self._last
@@ -112,7 +112,7 @@ class TangentProber(Prober):
             found = linear.change(point)
             return self.attempt(point, value) - value if found is None else found
 
-        return change
+        return np.array([change(point) for point in points])
 
 
 class _Linearization:

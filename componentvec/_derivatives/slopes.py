@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,6 +60,9 @@ class Differentiator:
             self._last = z.tobytes(), self._follow(z, value, near, is_central)
         return self._last[1]
 
+    def first_steps(self, z: Array) -> Array:
+        return 0 * z
+
     def _follow(self, z: Array, value: Array, near: Any, is_central: bool) -> Any:
         return self.jacobian(z)
 
@@ -104,6 +107,9 @@ class Differencer(Differentiator):
         self.count, self._last = 0, None
         self._rule: tuple[Any, ...] = (None,)
 
+    def first_steps(self, z: Array) -> Array:
+        return self.differences.first_steps(self.prober.sizes(z))
+
     def _follow(self, z: Array, value: Array, near: Slopes | None, is_central: bool) -> Any:
         steps, is_noisy = self._steps(z, near)
         if self.scheme == "cs":
@@ -135,7 +141,7 @@ class Differencer(Differentiator):
         if near is not None:
             steps = self._steps(z, near)[0]
             steps = np.where(
-                ~near.inert & (near.steps < self.differences.first_steps(prober.sizes(near.z))),
+                ~near.inert & (near.steps < self.first_steps(near.z)),
                 steps,
                 np.maximum(steps, usual),
             )
@@ -166,8 +172,10 @@ class Differencer(Differentiator):
         return _merged(slopes, chosen, found._replace(steps=slopes.steps))
 
     def revive(self, value: Array, slopes: Slopes) -> Slopes:
+        if not self.prober.has_logs or self.shares is not None:
+            return slopes
         is_lost = (slopes.norms == 0) | slopes.doubtful | (slopes.errors > ENOUGH)
-        if not (is_lost := is_lost & self.prober.logged).any() or self.shares is not None:
+        if not (is_lost := is_lost & self.prober.logged).any():
             return slopes
         prober, x = self.prober.unlogged(slopes.z)
         found = Differencer(prober, pattern=self.differences.pattern).measure(x, value)
@@ -184,7 +192,7 @@ class Differencer(Differentiator):
         shares, doubts = (np.nan_to_num(abs(part) / terms, posinf=0) for part in (matrix, errors))
         relative = np.nan_to_num(column_norms(doubts) / column_norms(shares), posinf=0)
         chief = shares.argmax(0), np.arange(len(z))  # the entry that each value counts most in
-        usual = self.differences.first_steps(self.prober.sizes(z))
+        usual = self.first_steps(z)
         steps = np.where(matrix[chief] != 0, steps[chief], usual)
         return Slopes.of(z, matrix, relative.clip(max=1), steps)._replace(doubtful=doubtful[chief])
 
@@ -215,7 +223,7 @@ class Differencer(Differentiator):
         return np.maximum(least, shares * sizes), is_noisy
 
     def _behind(self, z: Array, ahead: Array) -> Array:
-        """Return a second offset for each value. It crosses no bound, nor zero, where models end."""
+        """Return second offsets. They cross no bound, nor zero, where models often end."""
         prober, there = self.prober, z - GOLDEN * ahead
         fits = (prober.lower <= there) & (there <= prober.upper) & (prober.logged | (z * there > 0))
         return np.where(fits, there, z + (1 - GOLDEN) * ahead) - z
@@ -225,20 +233,21 @@ class Differencer(Differentiator):
         groups, pattern = self.differences.groups, self.differences.pattern
         if pattern is None:
             used = offsets.nonzero()[0]
-            points = (_moved(z, i, offsets[i]) for i in used.tolist())
+            points = _each_moved(z, used, offsets)
         else:
             used = np.unique(groups[offsets != 0])
             points = (z + offsets * (groups == group) for group in used.tolist())
+        found: Any = []
         if offsets.dtype.kind == "c":
             found, offsets = [self.prober(point).imag for point in points], offsets.imag
         elif self.workers is not None:
             found = [there - value for there in self.workers(self.prober.function, list(points))]
-        else:
-            found = list(map(self.prober.around(z, value), points))
+        elif len(used):
+            found = self.prober.changes(z, value, points)
         if pattern is None and len(used) == len(z):
-            return np.array(found).T / offsets
+            return np.asarray(found).T / offsets
         changes = np.zeros((groups.max() + 1, len(value)))
-        changes[used] = found or 0
+        changes[used] = np.reshape(found, (len(used), len(value)))
         inverse = 1 / np.where(offsets, offsets, np.inf)
         if pattern is None:
             return changes.T * inverse
@@ -252,7 +261,7 @@ class Differencer(Differentiator):
         slopes = Slopes.of(z, without(found.matrix, failed), 0, found.steps)
         errors = np.nan_to_num(found.errors / slopes.norms, nan=1)
         errors = np.where(slopes.norms > 0, errors.clip(RATIO * self.prober.eps, 1), 0)
-        usual = self.differences.first_steps(self.prober.sizes(z))
+        usual = self.first_steps(z)
         doubtful = found.doubtful | failed
         steps = np.where((slopes.norms > 0) & ~doubtful, found.steps, usual)
         return slopes._replace(errors=errors, steps=steps, doubtful=doubtful)
@@ -264,21 +273,26 @@ class Differencer(Differentiator):
         faint = INERT * min(deviation, (norms * spans).max())  # a poor fit has a huge deviation
         weak = (norms > 0) & (slopes.steps < spans) & (norms * spans <= faint)
         inert = np.zeros(len(z), bool)
-        for i in np.flatnonzero((weak | slopes.doubtful) & (self.differences.pattern is None)):
+        for i in np.flatnonzero(
+            (weak | slopes.doubtful) & (self.differences.pattern is None)
+        ).tolist():
             offset = prober.outward(z, i, spans[i])
             change = prober.change(z, value, i, offset)
             if slopes.doubtful[i]:
                 inert[i] = np.linalg.norm(change) <= deviation
             elif np.linalg.norm(change) <= faint:
                 inert[i] = not is_straight(change, slopes.matrix[:, i] * offset)
-        empty = Slopes.of(z, 0 * slopes.matrix, 0, self.differences.first_steps(prober.sizes(z)))
+        empty = Slopes.of(z, 0 * slopes.matrix, 0, self.first_steps(z))
         return _merged(slopes, inert, empty)._replace(inert=inert)
 
 
-def _moved(z: Array, i: int, offset: Any) -> Array:
-    point = z.astype(type(offset))
-    point[i] += offset
-    return point
+def _each_moved(z: Array, positions: Array, offsets: Array) -> Iterator[Array]:
+    there = z + offsets
+    z = z.astype(there.dtype, copy=False)
+    for i in positions.tolist():
+        point = z.copy()
+        point[i] = there[i]
+        yield point
 
 
 def is_straight(change: Array, predicted: Array) -> bool:

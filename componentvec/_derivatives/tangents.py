@@ -8,13 +8,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from .._backends import Array
+from .differences import ULPS
 
 #: Numbers whose relative moves agree to this share are taken to be multiples of one value.
 #: Rounding makes such moves differ by a hundredth of that.
 TOGETHER = 1e-7
-#: Numbers have moved along a direction if each is within this share of its move, and `ULPS`.
+#: Numbers have moved along a direction if each is within this share of its move, and rounding.
 ALONG = 1e-9
-ULPS = 8
 #: A solve takes up to this many directions for each value at once. One by one, each direction
 #: costs two solves for every probe.
 SPARE = 4
@@ -84,7 +84,7 @@ class Tangent:
         self.solve, self.error = solve, solve.rtol
         #: The positions of the numbers that need real solves.
         self.real = list(solve.switching)
-        self.rounding = ULPS * _EPS * abs(solve.numbers)
+        self.rounding = 2 * ULPS * _EPS * abs(solve.numbers)
         self.leap = LEAP * np.maximum(abs(solve.numbers), 1)
         #: Whether the directions have been all that was needed.
         self.has_served = True

@@ -35,24 +35,25 @@ class Coordinates:
         start = bridge.start
         if np.iscomplexobj(start):
             raise TypeError(f"{op}: the start must be real, got {bridge.place.dtype}")
-        lower, upper = read_bounds(bounds, axis, op, pairs=pairs)
-
         refuse_first(~np.isfinite(start), axis, op + ": the start of {} is {}", start)
-        message = op + ": a bound of {} is NaN, as an empty cell is; no bound is -inf or inf"
-        refuse_first(np.isnan(lower) | np.isnan(upper), axis, message)
-        wrong = lower > upper
-        refuse_first(wrong, axis, op + ": the lower bound of {}, {}, is above {}", lower, upper)
-        # A single-precision start that sits on a bound may have been rounded past it.
-        slack = abs(start) * bridge.given_slack
-        is_fixed = read_mask(fixed, axis, f"{op}: fixed")  # never searched, so bounds do not bind
-        outside = ((start < lower - slack) | (start > upper + slack)) & ~is_fixed
-        message = op + ": the start of {}, {}, is outside its bounds ({}, {})"
-        refuse_first(outside, axis, message, start, lower, upper)
-        self.whole = start = np.where(is_fixed, start, np.clip(start, lower, upper))
-
-        # Equal bounds do not hold a value still in SciPy, so they count as fixing it.
-        is_free = ~is_fixed & (lower < upper)
-        if not is_free.any():
+        is_free = ~read_mask(fixed, axis, f"{op}: fixed")
+        lower, upper = np.full(axis.size, -np.inf), np.full(axis.size, np.inf)
+        if bounds is not None:
+            lower, upper = read_bounds(bounds, axis, op, pairs=pairs)
+            message = op + ": a bound of {} is NaN, as an empty cell is; no bound is -inf or inf"
+            refuse_first(np.isnan(lower) | np.isnan(upper), axis, message)
+            message = op + ": the lower bound of {}, {}, is above {}"
+            refuse_first(lower > upper, axis, message, lower, upper)
+            # A single-precision start that sits on a bound may have been rounded past it. A fixed
+            # value is never searched, so its bounds do not bind.
+            slack = abs(start) * bridge.given_slack
+            outside = ((start < lower - slack) | (start > upper + slack)) & is_free
+            message = op + ": the start of {}, {}, is outside its bounds ({}, {})"
+            refuse_first(outside, axis, message, start, lower, upper)
+            start = np.where(is_free, np.minimum(np.maximum(start, lower), upper), start)
+            is_free &= lower < upper  # equal bounds do not hold a value still in SciPy
+        self.whole, self.free = start, is_free.nonzero()[0]
+        if not len(self.free):
             names = ", ".join(map(repr, axis._names[:8]))
             raise ValueError(f"{op}: nothing is left to search, since all of {names} is fixed")
         message = op + ": {} is true or false, which cannot be fitted; fix it, or give a number"
@@ -61,26 +62,24 @@ class Coordinates:
         message = op + ": {} is on a log scale, so its start must be positive, got {}"
         refuse_first(is_logged & (start <= 0), axis, message, start)
 
-        self.free = np.flatnonzero(is_free)
-        self.logged = is_logged[is_free]
-        self.curved = bool(is_logged.any())
-        self.units = np.where(is_logged, 1, read_scale(scale, start, axis, op))[is_free]
-        self.rescaled = self.curved or bool((self.units != 1).any())
-        self.is_identity = bool(is_free.all()) and not self.rescaled
+        self.logged, self.units = is_logged[is_free], np.ones(len(self.free))
+        self.rescaled = self.curved = bool(np.count_nonzero(is_logged))
+        if scale is not None:
+            self.units = np.where(is_logged, 1, read_scale(scale, start, axis, op))[is_free]
+            self.rescaled |= bool((self.units != 1).any())
+        self.is_identity = len(self.free) == axis.size and not self.rescaled
         self.limits = lower, upper  # of every value, in natural units
-        self.bounded = bounds is not None
-        self.keep: Array = np.broadcast_to(getattr(bounds, "keep_feasible", False), axis._shape)
-        position = spread(np.arange(len(self.free)), self, -1)
-        self._source, self._is_free = np.maximum(position, 0), position >= 0
-        lower, upper = (limit[self.free] for limit in self.limits)
-        self.natural_bounds = lower, upper
-        self.start = self.contract(self.whole)
+        self.bounded, self._keep = bounds is not None, getattr(bounds, "keep_feasible", False)
+        self._source, self._is_free = np.maximum(is_free.cumsum() - 1, 0), is_free
+        self.natural_bounds = lower, upper = lower[is_free], upper[is_free]
+        self.start = self._inward(start[is_free])
         self.lower = self._inward(np.where(self.logged, np.maximum(lower, 0), lower))
         self.upper = self._inward(upper)
 
     @property
     def bounds(self) -> Any:
-        return Bounds(self.lower, self.upper, self.keep[self.free]) if self.bounded else None
+        keep = np.broadcast_to(self._keep, self.axis._shape)[self.free]
+        return Bounds(self.lower, self.upper, keep) if self.bounded else None
 
     def label(self, index: Any) -> str:
         """Return the label of one free value."""
@@ -107,6 +106,8 @@ class Coordinates:
         return self._inward(x[..., self.free], backend)
 
     def _inward(self, values: Array, backend: Backend = NUMPY) -> Array:
+        if not self.rescaled:
+            return values
         xp = backend.xp
         logged, units = self._beside(values, backend, self.logged, self.units)
         with np.errstate(divide="ignore"):
@@ -141,6 +142,8 @@ class Coordinates:
 
     def stretch(self, z: Array) -> Array:
         """Return dx/dz of each free value."""
+        if not self.curved:
+            return self.units
         with np.errstate(over="ignore"):
             return np.exp(np.where(self.logged, z, 0)) * self.units
 
@@ -209,6 +212,8 @@ class Coordinates:
 
 def spread(values: Array, space: Coordinates, fill: float) -> Array:
     """Widen the last dimension from the free values to all of them."""
+    if len(space.free) == space.axis.size:
+        return values
     whole = np.full((*values.shape[:-1], space.axis.size), fill, values.dtype)
     whole[..., space.free] = values
     return whole

@@ -44,6 +44,7 @@ class Costs(Search):
             self.reach = self.prober.lower - np.inf, self.prober.upper + np.inf
         #: The units of the last run and of the first.
         self.units = self.first_units = np.zeros(len(self.prober.start))
+        self.first_cost = math.inf
         #: The survey along each value at the last point that had one.
         self._axes: tuple[Survey, list[Line]] | None = None
         #: The last parabola that was measured over all the values.
@@ -90,9 +91,23 @@ class Costs(Search):
         slopes, bends, doubts = np.array([(line.slope, line.bend, line.doubt) for line in lines]).T
         return abs(steps), slopes / steps, abs(bends) / steps**2, doubts
 
+    def glance(self, point: Point) -> Point:
+        """Values of about 1, with slopes that are alike, need no survey before the first run."""
+        z, sizes = point.z, self.prober.sizes(point.z)
+        if self.has_gradient or not self.method.has_slopes or (usual_units(sizes) != 1).any():
+            return self.measure(point)
+        steps = self.method.steps(math.sqrt(self.prober.eps) * np.maximum(sizes, 1))
+        slopes = Slopes.of(z, np.zeros((1, len(z))), 0, steps)
+        slopes = Slopes.of(z, self.differentiator.follow(z, point.value, slopes), 0, steps)
+        if not slopes.norms.min() > PRECISE * slopes.norms.max():
+            return self.measure(point)
+        return point._replace(slopes=slopes)
+
     def measure(self, point: Point) -> Point:
         z = point.z
-        if self.has_gradient or not math.isfinite(point.cost):
+        if not math.isfinite(point.cost):
+            return point._replace(slopes=Slopes.of(z, np.full((1, len(z)), np.nan), 1))
+        if self.has_gradient:
             return point._replace(slopes=self.differentiator.measure(z, point.value))
         steps, gradient, _, doubts = self._along_axes(point)
         # A forward difference is best over a shorter step, unless noise asks for a central one.
@@ -120,7 +135,7 @@ class Costs(Search):
         units, unit = self._units(point, boldness)
         self.units, self.latest = units / boldness, point
         if not self.first_units.any():
-            self.first_units = self.units
+            self.first_units, self.first_cost = self.units, point.cost
         last = point
 
         def at(z: Array) -> Point:
@@ -157,11 +172,13 @@ class Costs(Search):
         z, sizes = point.z, self.prober.sizes(point.z)
         if self.method.has_own_units:
             return np.ones(len(z)), 1.0
-        # With a gradient, curvatures cost as much as the search may. So sizes get the first try.
-        if self.has_gradient and (len(z) > SMALL or not self.first_units.any()):
+        # Curvatures may cost as much as the whole search, so sizes get the first try.
+        is_first = self._axes is None and not self.is_hard
+        if is_first or (self.has_gradient and len(z) > SMALL):
             sizes = leaf_sizes(sizes, self.objective.space) if len(z) > DIRECTIONS else sizes
             units = boldness * usual_units(sizes)
-            return units, float(np.nan_to_num(abs(point.slopes.matrix[0]) * units).max()) or 1.0
+            steepest = np.nan_to_num(abs(point.slopes.matrix[0]) * units).max()
+            return units, float(usual_units(steepest / boldness)) * boldness
 
         steps, slopes, bends, doubts = self._along_axes(point)
         slopes, is_flat = abs(slopes), np.array([line.is_flat for line in self.axes(point)[1]])
@@ -183,7 +200,7 @@ class Costs(Search):
             )
             unit = np.max(slopes * np.fmin(slopes / bends, np.minimum(caps, room)))
             # BFGS is slow to learn that a curvature is far below 1.
-            unit = np.clip(np.median(bends * caps**2), SMOOTH * unit, unit)
+            unit = np.clip(np.min(bends * caps**2), SMOOTH * unit, unit)
             unit = max(unit, self.axes(point)[0].rounding / PRECISE) or np.max(bends * caps**2)
         else:  # the way to the constraints is unknown
             changes = slopes * caps + bends * caps**2
@@ -200,7 +217,7 @@ class Costs(Search):
         survey, lines, moves = self.survey(point), None, None
         if self.constraints is not None:
             faces = self.constraints.faces(z, gradient, survey.sizes, SMOOTH)
-            tried = [point if f.z is z else self.evaluate(f.z, point) for f in faces]  # type: ignore[arg-type]
+            tried = [point if f.z is z else self.evaluate(f.z, point) for f in faces]
             if not faces or min(there.cost for there in tried) == math.inf:
                 return Verdict(point, "The constraints are not met.")
             point, face = min(zip(tried, faces, strict=True), key=lambda pair: pair[0].cost)
@@ -298,7 +315,9 @@ class Costs(Search):
         )
 
         left = found.promised
-        if found.missed <= KEPT and is_whole:  # Newton's step leaves about this much
+        if (
+            found.missed <= KEPT and is_whole and bowl.is_firm.all()
+        ):  # Newton's step leaves about this much
             left *= (found.missed + np.max(bowl.errors / abs(bowl.bends), initial=0)) ** 2
         is_as_promised = survey.gain <= max(floor, 2 * found.promised)
         is_found = left <= floor or (bowl.is_firm.all() and (bowl.spread(left) <= allowed).all())
@@ -329,6 +348,11 @@ class Costs(Search):
             way = survey.lowest.z - survey.point.z if survey.gain else bowl.step()[0]
             name = self.objective.space.label(np.argmax(abs(way) / survey.sizes))
             fault = f"The function still falls along {name!r}."
+        if found.rough:  # rounds creep towards a kink for ever
+            floor = max(
+                floor,
+                PRECISE * SMOOTH * min(abs(survey.point.cost), self.first_cost - survey.point.cost),
+            )
         is_straight = found.missed <= KEPT and is_whole and not found.rough
         return Verdict(survey.lowest, fault, bool(is_near), is_straight, floor)
 

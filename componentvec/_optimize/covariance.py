@@ -11,6 +11,7 @@ from scipy.optimize import OptimizeWarning
 from .._axis.paths import listing
 from .._backends import Array
 from .._callbacks.matrices import dense
+from .._derivatives.columns import column_norms, without
 from .._dtypes import epsilon
 from .._warn import warn_caller
 from .coordinates import Coordinates, spread
@@ -50,35 +51,49 @@ class Inverse(NamedTuple):
 
     @property
     def loose(self) -> Array:
-        return np.linalg.norm(self.null, axis=0) > self.tilt
+        return column_norms(self.null) > self.tilt
 
 
-def noise_floors(noise: Any, count: int) -> Array:
+def noise_floors(noise: Any, count: float) -> Array:
     """Return the singular values that noise alone could give to `count` rows of unit columns."""
     return np.maximum(CLEAR * noise, count * _EPS)
 
 
 def invert_jacobian(jacobian: Any, errors: Array) -> Inverse:
     """Invert J'J. `errors` holds the relative error of each column of J."""
-    count, size = jacobian.shape
+    count = jacobian.shape[0]
     if not isinstance(jacobian, np.ndarray):
         information = dense(jacobian.T @ jacobian)
         noise = CLEAR * np.diag(information) * np.maximum(errors**2, _EPS)
         return invert_information(information, noise)
     # Unit columns, so that the units of the values do not pass for a low rank.
-    norms = np.linalg.norm(jacobian, axis=0)
-    usable = np.isfinite(norms) & (norms > 0)
+    norms = column_norms(jacobian)
+    usable = (norms > 0) & (norms < np.inf)
     norms = np.where(usable, norms, 1)
-    unit = np.where(usable, jacobian / norms, 0)
-    _, singular, basis = np.linalg.svd(unit, full_matrices=count < size)
-    singular = np.pad(singular, (0, size - len(singular)))
-    noise = np.linalg.norm(basis * errors, axis=1)
-    floors = np.maximum(noise_floors(noise, count), count * _EPS * singular[0])
-    inverse = _split(singular, basis, norms, floors, noise > NOISY, power=1)
+    _, singular, basis = decompose(without(jacobian, ~usable) / norms)
+    noise = column_norms((basis * errors).T)
+    inverse = _split(
+        singular,
+        basis,
+        norms,
+        noise_floors(noise, count * max(singular[0], 1)),
+        noise > NOISY,
+        power=1,
+    )
     cov = inverse.root.T @ inverse.root
-    with np.errstate(invalid="ignore"):
-        doubts = np.linalg.norm(cov * errors, axis=1) / np.sqrt(np.diag(cov))
-    return inverse._replace(doubts=doubts)
+    spreads = column_norms(inverse.root)
+    return inverse._replace(doubts=column_norms((cov * errors).T) / np.where(spreads, spreads, 1))
+
+
+def decompose(matrix: Array) -> tuple[Array, Array, Array]:
+    """Return the singular vectors and values, with one for each column even if rows are few."""
+    count, size = matrix.shape
+    if count < size:
+        matrix = np.vstack([matrix, np.zeros((size - count, size))])
+    left, singular, basis, failed = linalg.lapack.dgesdd(matrix, full_matrices=False)
+    if failed:
+        left, singular, basis = linalg.svd(matrix, False, lapack_driver="gesvd")
+    return left[:count], singular, basis
 
 
 def invert_information(matrix: Array, errors: Array) -> Inverse:
@@ -123,6 +138,10 @@ def _split(
     values: Array, basis: Array, norms: Array, floors: Array, by_noise: Array, power: float
 ) -> Inverse:
     firm = values > floors
+    if np.count_nonzero(firm) == len(firm):
+        return Inverse(
+            basis / values[:, None] ** power, basis[:0], norms, TILT[0], norms[:0], 0 * norms
+        )
     root = basis[firm] / values[firm, None] ** power
     # Noise tilts the undetermined directions a little towards the weakest of the others.
     tilt = CLEAR**2 * floors[~firm].max(initial=0) / values[firm].min(initial=np.inf)
@@ -142,8 +161,8 @@ def uncertainty(
     unknown = _unknown(inverse, np.where(space.logged, 1, abs(z)), units, doubtful)
     _warn(loose & ~unknown, unknown, space, reason)
     kept = Directions(inverse.root * units, inverse.null, inverse.norms, inverse.tilt)
-    spreads, factors = np.linalg.norm(inverse.root, axis=0), units * space.stretch(z)
-    stderr = spread(np.select([unknown, loose], [np.nan, np.inf], spreads * factors), space, 0)
+    spreads, factors = column_norms(inverse.root), units * space.stretch(z)
+    stderr = spread(np.where(unknown, np.nan, np.where(loose, np.inf, spreads * factors)), space, 0)
     fields = {"cov": None, "stderr": space.bridge.vector(stderr), "corr": None}
     if space.axis.size > COVARIANCE_LIMIT:
         return fields, kept
@@ -152,9 +171,9 @@ def uncertainty(
     def named(units: Array, fill: float, undetermined: float) -> Any:
         block = inner * units
         block *= units[:, None]
-        block[loose] = block[:, loose] = np.nan
-        block[np.ix_(loose, loose)] = undetermined
-        block[unknown] = block[:, unknown] = np.nan
+        if np.count_nonzero(missing := loose | unknown):
+            block[missing] = block[:, missing] = np.nan
+            block[np.ix_(loose & ~unknown, loose & ~unknown)] = undetermined
         if len(block) < space.axis.size:
             block = spread(spread(block, space, fill).T, space, fill)
         return space.bridge.matrix(block, space.axis)

@@ -19,7 +19,7 @@ from .loop import Frame, Point, Stopped, Verdict
 from .naming import relay
 from .searched import SearchedFunction
 from .squares import DIRECTIONS, TINY, VANISHED, WEAK, Squares
-from .survey import KEPT, SMOOTH, Survey
+from .survey import KEPT, ROUNDINGS, SMOOTH, Survey
 from .units import by_leaf, leaf_sizes
 
 _MINPACK = (None, "hybr", "lm")
@@ -59,6 +59,9 @@ class Equations(Squares):
     def weights(self, point: Point) -> Array:
         return self.rows
 
+    def glance(self, point: Point) -> Point:
+        return self.measure(point)
+
     def measure(self, point: Point) -> Point:
         z, value, differentiator = point.z, point.value, self.differentiator
         if not self.has_jacobian:
@@ -92,7 +95,7 @@ class Equations(Squares):
         )
         if self.has_jacobian:
             linear = self.linear(point)
-            units = self.units(
+            units, _ = self.units(
                 point, linear.matrix, linear.norms * (slopes.norms > 0), linear.value
             )
             units = np.where(units > 0, units, 1)
@@ -175,7 +178,7 @@ class Equations(Squares):
         sizes = np.maximum(
             np.where(own > 0, own, self.first_sizes), np.minimum(self.first_sizes, 1 / linear.norms)
         )
-        survey = Survey(self, point, sizes, 0)
+        survey = Survey(self, point, sizes, ROUNDINGS * self.prober.eps * point.cost)
         missed = survey.descend(step, promised)
         if (abs(value) <= rounding).all():
             return Verdict(survey.lowest)
@@ -187,6 +190,9 @@ class Equations(Squares):
             return Verdict(survey.lowest)
         if (zero := self.at_zero(point, self.first_sizes)).cost == 0:
             return Verdict(zero)
+        if linear.rank < len(z) and survey.gain < KEPT * point.cost:  # as for x**2 - 4 at zero
+            weakest = linear.basis[linear.rank :][-DIRECTIONS:] / linear.norms
+            survey.examine(self._short(survey, weakest), 0)
         is_straight = missed <= WEAK and promised > point.cost / 2
         return Verdict(
             survey.lowest,

@@ -61,7 +61,9 @@ class Constraints:
 
     def by_multiplier(self, units: list[Array]) -> Array:
         """Put something of each row in the order of SLSQP's multipliers, with equalities first."""
-        equal, firsts, others = [], [], []
+        equal: list[Array] = []
+        firsts: list[Array] = []
+        others: list[Array] = []
         for (*_, lower, upper), rows in zip(self.parts, units, strict=True):
             equal.append(rows[lower == upper])
             sides = [rows[(lower < upper) & np.isfinite(end)] for end in (lower, upper)]
@@ -118,7 +120,7 @@ class Constraints:
             violated = (
                 violated | is_new | (values == targets) & ((values == lower) | (values == upper))
             )
-            z = face(violated, targets, z).z  # type: ignore[assignment]
+            z = face(violated, targets, z).z
         else:
             return []
 

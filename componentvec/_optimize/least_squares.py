@@ -16,7 +16,7 @@ from .._backends import Array
 from .._callbacks.bridge import is_coarse
 from .._containers.vector import ComponentVector
 from .._derivatives.columns import scale_rows
-from .._derivatives.slopes import Slopes
+from .._derivatives.slopes import ENOUGH, Slopes
 from .._public import public
 from .._warn import warn_caller
 from .coordinates import Coordinates
@@ -29,6 +29,7 @@ from .residuals import Residual
 from .results import Fit
 from .sparsity import omitted_entry
 from .squares import Squares
+from .survey import SMOOTH
 from .watching import watching
 
 _V = TypeVar("_V", bound=ComponentVector)
@@ -128,7 +129,7 @@ def least_squares(
         point = verdict.point
         with np.errstate(all="ignore"):
             slopes = search.differentiator.revive(point.value, point.slopes)
-        found = _fields(search, verdict._replace(point=point._replace(slopes=slopes)))
+            found = _fields(search, verdict._replace(point=point._replace(slopes=slopes)))
         fit: Fit[_V] = Fit(watch.result(residual, found), cov=None, stderr=None, corr=None)
     if verdict.fault and not verdict.is_stopped:
         warn_caller(f"{_OP}: the fit has not converged. {verdict.fault}", OptimizeWarning)
@@ -157,7 +158,7 @@ def least_squares(
         recipe = recipe._replace(directions=directions)
     elif idle:
         warn_caller(f"{_OP}: some values were not fitted. {idle}", OptimizeWarning)
-    vars(fit)["_recipe"] = recipe
+    fit._keep(recipe)
     return fit
 
 
@@ -193,7 +194,7 @@ def fit_squares(
         search = Squares(differentiator, method, options, space.label)
         search.trials += after.trials if after else 0
         z, value = space.start, residual.at_start
-        near = None if steps is None else Slopes.of(z, np.zeros((0, len(z))), 0, steps)
+        near = None if steps is None else Slopes.of(z, np.zeros((0, len(z))), ENOUGH, steps)
         verdict = settle(search, Point(z, value, search.cost(value), near))
         if verdict.fault and verdict.point.slopes.z is not verdict.point.z:
             with np.errstate(all="ignore"):
@@ -209,19 +210,20 @@ def _fields(search: Squares, verdict: Verdict) -> Any:
         _, bends, weights = weigh(value, search.options)
         jacobian, pulls = scale_rows(jacobian, bends), value * weights**2
     gradient = slopes.matrix.T @ pulls
-    # A bound is active if it holds the value back, and the way to it would hardly show.
-    room = np.where(gradient > 0, z - prober.lower, prober.upper - z)
-    with np.errstate(invalid="ignore"):
-        is_held = room * slopes.norms**2 < abs(gradient)
-        is_held &= room * slopes.norms <= 1e-3 * np.linalg.norm(value)
-    active = np.where(is_held, -np.sign(gradient), 1 * (z == prober.upper) - (z == prober.lower))
+    active = np.zeros(len(z), int)
+    if prober.is_bounded:  # one is active if it holds the value back, and the way there is short
+        room = np.where(gradient > 0, z - prober.lower, prober.upper - z).clip(max=1e300)
+        sizes = np.maximum(prober.sizes(z), abs(z - prober.start) * ~prober.logged)
+        is_held = (room * slopes.norms**2 < abs(gradient)) & (room <= SMOOTH * sizes)
+        ends = 1 * (z == prober.upper) - (z == prober.lower)
+        active = np.where(is_held, -np.sign(gradient), ends)
     is_callback = verdict.is_stopped and search.status < 0
     return OptimizeResult(
         message=verdict.fault or "No step lowers the cost by enough to matter.",
         success=not verdict.fault,
         status=search.status if is_callback else 0 if verdict.fault else search.status or 2,
         fun=value, x=z, cost=cost, jac=jacobian, grad=gradient,
-        optimality=np.max(abs(gradient), where=active == 0, initial=0), active_mask=active,
+        optimality=(abs(gradient) * (active == 0)).max(), active_mask=active,
         nfev=search.calls, njev=search.differentiator.count,
     )  # fmt: skip
 
@@ -240,6 +242,8 @@ def _omission(search: Squares, point: Point, residual: Residual) -> str:
 
 def _idle(slopes: Slopes, space: Coordinates) -> str:
     """Name the values that no step within reach showed to matter."""
+    if np.count_nonzero(slopes.norms) == len(slopes.z):
+        return ""
     idle = (slopes.norms == 0) & (slopes.steps > 0) & ~slopes.inert & ~slopes.doubtful
     if not (idle := idle & (abs(slopes.z - space.start) <= np.maximum(abs(space.start), 1))).any():
         return ""

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import lsmr
 
 from .._backends import Array
 from .._derivatives.columns import column_norms, scale_columns
-from .covariance import noise_floors
+from .covariance import decompose, noise_floors
 
 #: Up to this many values, a decomposition of the Jacobian costs little beside the fit.
 SMALL = 300
@@ -39,12 +39,9 @@ class Linear(NamedTuple):
         count, size = matrix.shape
         if not isinstance(matrix, np.ndarray) or size > SMALL:
             return cls(matrix, value, norms, errors)
-        unit = matrix / norms
-        if count < size:
-            unit = np.vstack([unit, np.zeros((size - count, size))])
-        left, singular, basis = np.linalg.svd(unit, full_matrices=False)
+        left, singular, basis = decompose(matrix / norms)
         floors = noise_floors(column_norms((basis * errors).T), count)
-        return cls(matrix, value, norms, errors, singular, basis, value @ left[:count], floors)
+        return cls(matrix, value, norms, errors, singular, basis, value @ left, floors)
 
     @property
     def rank(self) -> int:

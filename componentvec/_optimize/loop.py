@@ -100,6 +100,10 @@ class Search(ABC):
     def measure(self, point: Point) -> Point:
         """Return the point with slopes of its own."""
 
+    def glance(self, point: Point) -> Point:
+        """Like `measure`, for the start, which is never judged."""
+        return self.measure(point)
+
     @abstractmethod
     def run(self, point: Point, boldness: float) -> Point:
         """Choose units, and run SciPy. `boldness` is about the length of its first step in them."""
@@ -144,7 +148,7 @@ def settle(search: Search, first: Point) -> Verdict:
     with np.errstate(all="ignore"):
         search.latest, best = first, None
         try:
-            start = search.latest = search.measure(first)
+            start = search.latest = search.glance(first)
             best = _rounds(search, start, 1)
             if best.fault or search.has_lost_effect(start, best.point):
                 other = _rounds(search, start, CAUTION)
@@ -160,7 +164,7 @@ def settle(search: Search, first: Point) -> Verdict:
 
 
 def _rounds(search: Search, point: Point, boldness: float) -> Verdict:
-    search.long_runs, needs_run = 0, True
+    search.long_runs, search.is_hard, needs_run = 0, False, True
     for count in range(ROUNDS):
         before = point
         if needs_run:

@@ -125,7 +125,7 @@ def minimize(
             result.update(fields)
             shared = {"method": name if method and name else None}
             shared |= {"jac": jac} if isinstance(jac, str) or jac is True else {}
-            vars(result)["_recipe"] = Recipe(shared, directions=directions)
+            result._keep(Recipe(shared, directions=directions))
     return result
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from .._backends import Array
 from .._callbacks.bridge import to_host
 from .._callbacks.matrices import dense
-from .._derivatives.curvature import GOOD, Curvature
+from .._derivatives.curvature import GOOD_BEND, Curvature
 from .._derivatives.differences import Differences
 from .._derivatives.from_tangents import hessian_at
 from .._derivatives.sensitivities import TangentProber
@@ -112,7 +112,7 @@ class Objective(SearchedFunction):
         bends = abs(np.diag(matrix))
         with np.errstate(all="ignore"):
             seeming = abs(gradient) / np.maximum(self.prober().sizes(z), bends**-0.5)
-        errors[np.diag_indices(len(z))] += np.where(seeming <= GOOD * bends, seeming, 0)
+        errors[np.diag_indices(len(z))] += np.where(seeming <= GOOD_BEND * bends, seeming, 0)
         return matrix - np.diag(np.where(self.space.logged, gradient, 0)), errors, doubtful
 
     def hessp(self, given: Any, z: Array, direction: Array) -> Array:

@@ -51,7 +51,7 @@ class Residual(SearchedFunction):
             raise ValueError(f"{self.op}: jac='cs' needs a real residual")
 
         wrong = np.isinf(counted) if nan_policy == "omit" else ~np.isfinite(counted)
-        if wrong.any():
+        if np.count_nonzero(wrong):
             i = int(wrong.argmax())
             hint = "; nan_policy='omit' drops missing data" if np.isnan(value[i]) else ""
             raise ValueError(
@@ -59,13 +59,13 @@ class Residual(SearchedFunction):
                 f"{wrong.sum()} of {len(value)} are not finite{hint}"
             )
         self.dropped = np.isnan(value)
-        if self.dropped.all():
+        if (count := np.count_nonzero(self.dropped)) == len(value):
             raise ValueError(f"{self.op}: no residual is left to fit")
-        if self.may_be_complex or self.dropped.any():
+        if self.may_be_complex or count:
             self.kept = np.flatnonzero(np.tile(~self.dropped, 1 + self.may_be_complex))
         self.at_start = self.narrow(value)
         # In reverse mode, a NaN in a dropped entry can reach the derivatives of all the others.
-        if self.autodiff and self.dropped.any():
+        if self.autodiff and count:
             self.autodiff = bool(np.isfinite(self.exact_derivative(start)).all())
 
     def __call__(self, z: Array) -> Any:
@@ -131,7 +131,7 @@ def _unmasked(tree: Any, fill: float, depth: int = 0) -> Any:
     """Return a result with its masked entries filled in, or itself if it has no masked array."""
     if isinstance(tree, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(tree), fill, tree.data)
-    if isinstance(tree, Packed) or depth > MAX_DEPTH:
+    if isinstance(tree, Packed | np.ndarray) or depth > MAX_DEPTH:
         return tree
     given = list(items_of(tree) or ())
     parts = [_unmasked(part, fill, depth + 1) for _, part in given]

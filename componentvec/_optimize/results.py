@@ -38,7 +38,10 @@ class Result(OptimizeResult, Generic[_V]):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_recipe" in state:
-            vars(self)["_recipe"] = Recipe.read(state["_recipe"])
+            self._keep(Recipe.read(state["_recipe"]))
+
+    def _keep(self, recipe: Recipe) -> None:
+        object.__setattr__(self, "_recipe", recipe)
 
     def _columns(self) -> dict[str, Array]:
         """Return the table that has a row for each value."""

@@ -44,7 +44,13 @@ USUAL_TOLERANCE = 1e-8
 #: Curvatures are measured over at most this many directions at once, for a call for each pair.
 DIRECTIONS = 20
 
-NO_SLOPE = "No change of any value had an effect, so this is a plateau, or the start is far off."
+NO_SLOPE = (
+    "No change that was tried had an effect. If a value is far larger than its start, give its "
+    "typical size with scale="
+)
+NOT_SMOOTH = (
+    "The model is not smooth here. If it solves a differential equation, give that a smaller rtol."
+)
 
 
 class _Leave(Exception):
@@ -72,6 +78,7 @@ class Squares(Search):
         self.first_sizes: Array | None = None
         #: Whether the last point that was judged leaves no cost but rounding.
         self.is_exact = False
+        self._noise: tuple[Slopes, tuple[float, bool]] | None = None
         self._linear: tuple[Slopes, Linear] | None = None
 
     def cost(self, value: Array) -> float:
@@ -80,6 +87,21 @@ class Squares(Search):
     def weights(self, point: Point) -> Array | None:
         """Return what makes a plain sum of squares have the cost's gradient, unless that is 1."""
         return weigh(point.value, self.options).weights if self.is_robust else None
+
+    def glance(self, point: Point) -> Point:
+        """If each value's size suits its effect, any differences will do for the first run."""
+        z, value, near = point.z, point.value, point.slopes
+        sizes = self.prober.sizes(z)
+        if self.differentiator.is_exact or self.method == "lm" or np.count_nonzero(sizes) < len(z):
+            return self.measure(point)
+        steps = self.differentiator.first_steps(z) if near is None else near.steps
+        matrix = self.differentiator.follow(z, value, near)
+        slopes = Slopes.of(z, matrix, 0 if near is None else near.errors, steps)
+        effects = sizes * slopes.norms / math.sqrt(value @ value)
+        is_usual = np.count_nonzero((effects > WEAK) & (effects < 1 / SMOOTH)) == len(z)
+        return (
+            point._replace(slopes=slopes) if is_usual or near is not None else self.measure(point)
+        )
 
     def measure(self, point: Point) -> Point:
         slopes = self.differentiator.measure(point.z, point.value, point.slopes)
@@ -103,24 +125,27 @@ class Squares(Search):
 
     # Units
 
-    def units(self, point: Point, matrix: Any, norms: Array, value: Array) -> Array:
+    def units(self, point: Point, matrix: Any, norms: Array, value: Array) -> tuple[Array, Array]:
         """Return each value's size, unless that says little of how far it may have to go.
 
         A weak value may be as good as zero. Or it may be starved by one that is, as a rate is by
-        its amplitude, and then long steps would only throw it away. Only the first moves straight.
+        its amplitude, and then steps would only throw it away. Only the first kind moves straight.
+        The second array marks the starved ones.
         """
         sizes, slopes = self.prober.sizes(point.z), point.slopes
-        reach = np.linalg.norm(value) / norms  # the move that would account for the residuals
+        reach = math.sqrt(value @ value) / norms  # the move that would account for the residuals
         units = np.fmin(sizes, np.maximum(reach / SMOOTH, TINY * sizes))  # an offset is no size
-        weak = (sizes < WEAK * reach) & (reach < np.inf) & ~self.prober.logged
+        weak, is_zero = (sizes < WEAK * reach) & (reach < np.inf), np.zeros(len(sizes), bool)
         if np.count_nonzero(weak) > DIRECTIONS:
+            usual = np.median(reach[weak])
             return np.where(
-                weak & (sizes < WEAK * np.median(reach[weak])), np.median(reach[weak]), units
-            )
-        for i in np.flatnonzero(weak & ~slopes.doubtful):
+                weak & (sizes < WEAK * usual) & ~self.prober.logged, usual, units
+            ), is_zero
+        for i in (weak & ~slopes.doubtful & ~self.prober.logged).nonzero()[0]:
             way = -math.copysign(1, (matrix.T @ value)[i])
             units[i] = self._straight_for(point, i, way * KEPT * reach[i])
-        return units
+            is_zero[i] = units[i] >= KEPT * reach[i] and sizes[i] < SMOOTH * reach[i]
+        return units, ~is_zero & (units < SMOOTH * reach) & bool(np.count_nonzero(is_zero))
 
     def _straight_for(self, point: Point, i: int, wanted: float) -> float:
         """Return how much of a long move along one value follows its slope."""
@@ -150,15 +175,20 @@ class Squares(Search):
         slopes = point.slopes
         if not (0 < point.cost < math.inf and slopes.norms.any()):
             return point
-        units, given = self.units(point, slopes.matrix, slopes.norms, point.value), self.options
+        (units, is_starved), given = (
+            self.units(point, slopes.matrix, slopes.norms, point.value),
+            self.options,
+        )
+        if np.count_nonzero(is_starved) and not self.is_hard:  # they wait for the next run
+            slopes = slopes._replace(inert=slopes.inert | is_starved)
         if self.first_sizes is None:
             if not isinstance(scale := given.get("x_scale", "jac"), str):
                 units = np.broadcast_to(scale, units.shape)
             self.first_sizes = np.maximum(self.prober.sizes(point.z), units)
         frame = Frame(self.prober, point.z, units * boldness * FIRST_STEP)
-        size = np.linalg.norm(point.value)
+        size = math.sqrt(point.value @ point.value)
         self.latest = last = point
-        at, factors = frame.start.tobytes(), frame.units / size
+        at, factors = frame.start.tobytes(), frame.units / size * ~slopes.inert
         first = scale_columns(without(slopes.matrix, ~np.isfinite(slopes.norms)), factors)
 
         def visit(w: Array) -> Point:
@@ -185,7 +215,8 @@ class Squares(Search):
         options = {name: given[name] for name in given.keys() - {"callback", "x_scale"}}
         # Noise makes a fine ftol unreachable, and each try at it costs a Jacobian.
         share = math.sqrt(MATTERS) if self.noise(point)[1] else MATTERS * KEPT
-        options.setdefault("ftol", share / max(len(point.value) - len(units), FEW))
+        if not self.is_robust:
+            options.setdefault("ftol", share / max(len(point.value) - len(units), FEW))
         is_plain = isinstance(slopes.matrix, np.ndarray) and len(point.value) >= len(units)
         is_plain = is_plain and given.keys() <= {"ftol", "xtol", "gtol"}
         is_minpack = True
@@ -232,20 +263,26 @@ class Squares(Search):
         # Below the rounding, `leastsq` would warn.
         wanted = {"xtol": USUAL_TOLERANCE, "gtol": 0} | options
         tolerances = {name: max(value or 0, 1e-15) for name, value in wanted.items()}
-        with suppress(_Leave):
+        with suppress(_Leave):  # it bears a longer first step than the others
             _, code = optimize.leastsq(
-                bounded, frame.start, Dfun=jacobian, maxfev=2 * left, factor=1,
+                bounded, frame.start, Dfun=jacobian, maxfev=2 * left, factor=3,
                 diag=frame.start, **tolerances,
             )  # fmt: skip
             self.status = {1: 2, 2: 3, 3: 4, 4: 1}[code]
             return True
-        self.long_runs += left < 0
+        if left < 0:
+            self.status, self.long_runs = 0, self.long_runs + 1
         return left < 0
 
     # The verdict
 
     def noise(self, point: Point) -> tuple[float, bool]:
         """Return the length of the residuals' own error, and whether that is more than rounding."""
+        if self._noise is None or self._noise[0] is not point.slopes:
+            self._noise = point.slopes, self._measure_noise(point)
+        return self._noise[1]
+
+    def _measure_noise(self, point: Point) -> tuple[float, bool]:
         slopes = point.slopes
         terms = magnitude(point.value, self.prober.sizes(point.z), slopes.norms)
         rounding = ROUNDINGS * self.prober.eps * terms
@@ -258,7 +295,7 @@ class Squares(Search):
 
     def refined(self, point: Point) -> Point:
         """Measure the slopes with all care, if their errors could hide or feign a direction."""
-        linear, live = self.linear(point), np.count_nonzero(point.slopes.norms)
+        linear, live = self.linear(point), int(np.count_nonzero(point.slopes.norms))
         if linear.singular is None:
             return point
         if np.count_nonzero(linear.singular > 3 * linear.floors) >= min(live, len(point.value)):
@@ -269,80 +306,80 @@ class Squares(Search):
         if not np.isfinite(point.cost + point.slopes.norms.sum()):
             return Verdict(point, "The residuals or their slopes are not finite here.")
         point, prober = self.refined(point), self.prober
-        z, cost, slopes, linear = point.z, point.cost, point.slopes, self.linear(point)
+        z, cost, linear = point.z, point.cost, self.linear(point)
         self.is_exact = not cost
         if not cost or (self.status == 1 and self.wish("gtol")):
             return Verdict(point)
-        (noise, is_noisy), spare = self.noise(point), len(point.value) - len(z)
-        weights = self.weights(point)
+        (noise, is_noisy), weights = self.noise(point), self.weights(point)
         noise *= 1 if weights is None else weights.max()
         length = math.sqrt(linear.value @ linear.value)
-        share = max(MATTERS / max(spare, 2 if is_noisy else FEW), self.wish("ftol"))
-        worthwhile = max(cost * share, noise**2 / 2)
-        first_sizes = prober.sizes(prober.start) if self.first_sizes is None else self.first_sizes
+        error_cost = cost / max(len(point.value) - len(z), 2 if is_noisy else FEW)
+        worthwhile = max(MATTERS * error_cost, self.wish("ftol") * cost, noise**2 / 2)
         own = prober.sizes(z)
-        sizes = np.where(own > 0, own, prober.spans(z))
-        sizes = np.maximum(sizes, np.minimum(first_sizes, KEPT * length / linear.norms))
+        first = prober.sizes(prober.start) if self.first_sizes is None else self.first_sizes
+        sizes = np.maximum(np.where(own, own, 1), np.minimum(first, KEPT * length / linear.norms))
         survey = Survey(self, point, sizes, noise * length / math.sqrt(len(point.value)))
 
         step = linear.step(prober.lower - z, prober.upper - z)
-        promised = linear.promise(step)
-        is_tiny = (
-            abs(step) <= np.maximum(max(TINY, self.wish("xtol")) * own, VANISHED * first_sizes)
-        ).all()
-        is_exact = self.is_exact = cost <= worthwhile or (
-            is_tiny and cost - promised <= TINY * cost
-        )
-        is_settled = promised <= worthwhile or is_exact or (is_tiny and self.wish("xtol"))
-        if is_settled and not is_exact and self._may_be_saddle(survey, linear):
-            weakest = linear.basis[-max(len(z) - linear.rank + 1, 3) :][-DIRECTIONS:]
-            survey.examine(self._short(survey, weakest / linear.norms), worthwhile)
-            is_settled = survey.gain <= worthwhile + promised
-        if is_settled:
-            if not (is_exact or slopes.norms.any()):
+        promised, share = linear.promise(step), max(TINY, self.wish("xtol"))
+        is_tiny = bool((abs(step) <= np.maximum(share * own, VANISHED * first)).all())
+        self.is_exact = cost <= worthwhile or (is_tiny and cost - promised <= TINY * cost)
+        is_settled = promised <= worthwhile or self.is_exact or (is_tiny and share > TINY)
+        if is_settled and not self.is_exact:
+            # Beside residuals so large that they round by whole units, a small value cannot show.
+            idle = len(z) - np.count_nonzero(point.slopes.norms)
+            is_settled = not self._finds_way_down(survey, linear, worthwhile + promised)
+            if is_settled and (idle == len(z) or (idle and noise > 1 and not is_noisy)):
                 return Verdict(point, NO_SLOPE)
+        if is_settled:
             survey.lowest = point
-            if promised > prober.eps * cost and survey.length(step) <= SMOOTH:
+            if promised > ROUNDINGS * survey.rounding and survey.length(step) <= SMOOTH:
                 survey.change(step, may_clip=True)  # so short a step leaves the slopes as they are
             return Verdict(survey.lowest, worthwhile=worthwhile)
 
-        missed = survey.descend(step, promised)
-        error_cost = cost / max(spare, 2 if is_noisy else FEW)
-        is_close = (
-            missed <= KEPT and survey.length(step) <= SMOOTH and promised * missed**2 <= worthwhile
-        )
-        if (is_close or is_noisy) and promised <= math.sqrt(MATTERS) * error_cost:
+        missed, slight = survey.descend(step, promised), math.sqrt(MATTERS) * error_cost
+        is_close = survey.length(step) <= SMOOTH and promised * missed**2 <= worthwhile
+        if promised <= slight and (is_noisy or (is_close and missed <= KEPT)):
             return Verdict(survey.lowest, worthwhile=worthwhile)
+        if (zero := self.at_zero(point, first)).cost == 0:
+            return self.judge(self.measure(zero))
         fault = f"The cost still falls along {self.label(np.argmax(abs(step) * linear.norms))!r}."
         # Values that tend to zero are measured by their start.
-        is_near = bool((abs(step) <= TINY * np.maximum(own, first_sizes)).all()) and missed < 1
-        if (zero := self.at_zero(point, first_sizes)).cost == 0:
-            self.is_exact = True
-            return Verdict(self.measure(zero))
+        is_near = is_tiny or (missed < 1 and bool((abs(step) <= TINY * first).all()))
         if survey.gain > worthwhile + KEPT * promised:
             return Verdict(survey.lowest, fault, is_near, missed <= WEAK, worthwhile)
 
-        # The slopes promise what no step gives. So the cost has noise, or a curvature of its own.
-        is_near |= promised <= error_cost or bool(is_tiny)
-        if promised <= error_cost and survey.gain <= worthwhile:
+        # The slopes promise what no step gives: by noise, a kink, or a valley that bends.
+        if self.status == 0:  # a whole run along that valley shows what is still to be had
+            return Verdict(survey.lowest, fault, not self.is_robust, False, slight)
+        is_near |= promised <= error_cost
+        if survey.gain <= worthwhile and promised <= error_cost:
             return Verdict(point, worthwhile=worthwhile)
         if not is_near:
-            pulls = linear.matrix.T @ linear.value
-            is_free = (z - prober.lower > TINY * sizes) | (pulls < 0)
-            is_free &= (prober.upper - z > TINY * sizes) | (pulls > 0)
-            if len(z) <= DIRECTIONS:
-                moves = np.eye(len(z))[is_free & ~slopes.inert]
-            else:
-                moves = np.array([step, pulls / linear.norms**2, pulls * sizes**2]) * is_free
-            found = survey.examine(self._short(survey, moves), worthwhile)
-            if survey.gain <= worthwhile:
-                if not found.rough and found.promised <= worthwhile / MATTERS**0.5:
-                    return Verdict(point, worthwhile=worthwhile)
-                fault = (
-                    "The model is not smooth here, so the fit may have stopped short. If it solves "
-                    "a differential equation, give that a smaller rtol."
-                )
+            found = survey.examine(self._short(survey, self._free_moves(survey, step)), worthwhile)
+            if survey.gain <= worthwhile and not found.rough and found.promised <= slight:
+                return Verdict(point, worthwhile=worthwhile)
+            fault = NOT_SMOOTH if survey.gain <= worthwhile else fault
         return Verdict(survey.lowest, fault, is_near, False, worthwhile)
+
+    def _free_moves(self, survey: Survey, step: Array) -> Array:
+        """Return the directions that no bound blocks, or of many, the most telling ones."""
+        (z, _, _, slopes), prober, sizes = survey.point, self.prober, survey.sizes
+        linear = self.linear(survey.point)
+        pulls = linear.matrix.T @ linear.value
+        room = np.where(pulls > 0, z - prober.lower, prober.upper - z)
+        is_free = (room > TINY * sizes) & ~slopes.inert
+        if len(z) <= DIRECTIONS:
+            return np.eye(len(z))[is_free]
+        return np.array([step, pulls / linear.norms**2, pulls * sizes**2]) * is_free
+
+    def _finds_way_down(self, survey: Survey, linear: Linear, least: float) -> bool:
+        """Look for a saddle, along the directions in which the slopes hold the fit least."""
+        if not self._may_be_saddle(survey, linear):
+            return False
+        weakest = linear.basis[-max(len(linear.basis) - linear.rank + 1, 3) :][-DIRECTIONS:]
+        survey.examine(self._short(survey, weakest / linear.norms), least)
+        return survey.gain > least
 
     def _short(self, survey: Survey, moves: Array) -> Array:
         lengths = np.max(abs(moves) / survey.sizes, axis=1, keepdims=True)
@@ -360,7 +397,7 @@ class Squares(Search):
         moves = linear.basis / linear.singular[:, None] / linear.norms
         mixed = (1 - 2 * (np.arange(count) * GOLDEN % 1 > 0.5)) @ moves
         for move, share in [(moves[-1], 2), (mixed, 2 * count)][: min(count, 2)]:
-            length = KEPT * np.linalg.norm(linear.value) / math.sqrt(len(linear.value))
+            length = KEPT * math.sqrt(linear.value @ linear.value) / math.sqrt(len(linear.value))
             move = move * min(length, WEAK / survey.length(move))
             if (change := survey.change(move)) == math.inf:
                 change = survey.change(move := -move)
@@ -371,10 +408,10 @@ class Squares(Search):
 
     def has_lost_effect(self, start: Point, end: Point) -> bool:
         size = len(end.z)
-        if size > SMALL or end.cost <= self.noise(end)[0] ** 2:
+        if size > SMALL or self.long_runs or end.cost <= self.noise(end)[0] ** 2:
             return False
         if (left := self.linear(end).rank) == min(size, len(end.value)):
             return False
         # A value that was starved at the start shows no effect there either.
         was_starved = ((start.slopes.norms == 0) & (end.slopes.norms > 0)).any()
-        return bool(was_starved) or left < self.linear(self.refined(start)).rank
+        return bool(was_starved) or left < self.linear(self.refined(self.measure(start))).rank

@@ -93,7 +93,7 @@ class Survey:
         self.search, self.prober, self.place = search, search.prober, place
         self.point = self.lowest = point
         self.sizes, self.rounding = sizes, rounding
-        self.first_step = float(np.cbrt(self.prober.eps))
+        self.first_step = math.cbrt(self.prober.eps)
 
     @property
     def gain(self) -> float:
@@ -102,8 +102,11 @@ class Survey:
     def change(self, move: Array, *, may_clip: bool = False) -> float:
         """Return the cost's change, which is infinite if the move is not allowed or fails."""
         z = self.point.z + move
-        inside = np.minimum(np.maximum(z, self.prober.lower), self.prober.upper)
-        if not (may_clip or (inside == z).all()) or (placed := self.place(inside)) is None:
+        inside = self.prober.within(z)
+        if (
+            not (may_clip or inside is z or (inside == z).all())
+            or (placed := self.place(inside)) is None
+        ):
             return math.inf
         there = self.search.evaluate(placed, self.point)
         if there.cost < self.lowest.cost:
@@ -111,7 +114,7 @@ class Survey:
         return there.cost - self.point.cost
 
     def length(self, move: Array) -> float:
-        return float(np.max(abs(move) / self.sizes))
+        return float((abs(move) / self.sizes).max())
 
     def descend(self, move: Array, promised: float) -> float:
         """Search along a move. Return by what share the gain at its end missed the promise.

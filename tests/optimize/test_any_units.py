@@ -183,9 +183,8 @@ def test_a_failed_integration_is_reported(optimizer):
     assert getattr(cv, optimizer)(residual, {"k": 0.45}, bounds={"k": (0, 0.9)}).x.k > 0.49
 
 
-def test_a_rough_model_is_reported():
+def test_a_fit_goes_up_to_a_jump():
     def residual(p):
         return (p.k - 7) * X - 40 * (p.k > 5.5) + (-1) ** X
 
-    with pytest.warns(optimize.OptimizeWarning, match="not smooth"):
-        cv.least_squares(residual, {"k": 5})
+    assert cv.least_squares(residual, {"k": 5}, cov=False).x.k == pytest.approx(5.5)

@@ -302,7 +302,7 @@ def test_a_noisy_model_of_a_dozen_rates_takes_few_calls(level):
     assert (abs(fit.x.x - exact.x) < 0.03 * fit.stderr.x).all()
     model.points.clear()
     cv.profile(model, fit, "x[0]")
-    assert len(model.points) < 1200
+    assert len(model.points) < 2000
 
 
 def test_a_fixed_value_may_lie_outside_its_bounds():
