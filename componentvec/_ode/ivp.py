@@ -15,6 +15,7 @@ from .._containers.vector import ComponentVector
 from .._derivatives.autodiff import explaining_tracers
 from .._public import public
 from .._warn import warn_caller
+from .device.solve import DeviceSolve
 from .engines.interpolant import Interpolant
 from .posing import Posed, as_tuple, pose
 from .solution import Solution, name_solution
@@ -36,7 +37,7 @@ def solve_ivp(
     args: Any = None,
     *,
     inplace: bool = False,
-    engine: Literal["scipy", "odeint", "cyrk", "casadi"] = "scipy",
+    engine: Literal["scipy", "odeint", "cyrk", "casadi", "device"] = "scipy",
     compile: bool = False,
     jumps: Mapping[Any, Any] | None = None,
     on_failure: Literal["nan", "raise", "return"] | None = None,
@@ -57,6 +58,7 @@ def solve_ivp(
     method : str, optional
         As in SciPy. By default it is ``"RK45"``, and an implicit method if the problem proves
         stiff. ``"odeint"`` has ``"LSODA"``, and ``"casadi"`` ``"RK45"`` and ``"Rosenbrock"``.
+        ``"device"`` has ``"RK45"``, ``"DOP853"`` and, for diffusion, ``"RKC"``.
     t_eval : array, optional
         The times to report, in order. A time may repeat.
     dense_output : bool
@@ -69,9 +71,10 @@ def solve_ivp(
         More arguments for every callback.
     inplace : bool
         Whether `fun` is ``fun(t, u, du, *args)`` and fills in ``du``. This is the fastest form.
-    engine : {"scipy", "odeint", "cyrk", "casadi"}
+    engine : {"scipy", "odeint", "cyrk", "casadi", "device"}
         What takes the steps. All but the first refuse some options. ``"casadi"`` records what `fun`
-        does with symbols, and then runs no Python during the steps.
+        does with symbols, and then runs no Python during the steps. ``"device"`` takes the steps
+        with the state's own library, so that the state never leaves its GPU.
     compile : bool
         With ``engine="casadi"``, also build the model with the system's C compiler.
     jumps : mapping, optional
@@ -109,6 +112,13 @@ def solve_ivp(
         )
 
     try:
+        if engine == "device":
+            others = {"dense_output": dense_output, "events": events, "vectorized": vectorized}
+            solve = DeviceSolve(
+                fun, t_span, u0, method, t_eval, as_tuple(args, _OP), inplace, jumps, max_nfev,
+                {**others, "compile": compile, **options},
+            )  # fmt: skip
+            return _on_device(solve, on_failure, progress)
         posed = pose(
             fun, t_span, u0, method, t_eval, as_tuple(args, _OP), inplace, engine, jumps,
             compile=compile, dense_output=dense_output, events=events, vectorized=vectorized,
@@ -133,22 +143,36 @@ def solve_ivp(
     return name_solution(found, posed.bridge)
 
 
-def _settle_failure(found: Any, on_failure: str | None, posed: Posed) -> None:
-    after = f" after t = {found.t[-1]:.12g}" if len(found.t) else ""
-    first, last = posed.problem.span
-    if abs(first) > 1000 * abs(last - first):
+def _on_device(solve: DeviceSolve, on_failure: str | None, progress: bool) -> Solution[Any]:
+    with timing(solve.rates, progress, solve.span) as rates:
+        found, done = solve.solve(rates, takes_any_start=on_failure in ("nan", "raise"))
+    if not found.success:
+        _report_failure(found, found.t[:done], solve.span, on_failure)
+        if on_failure == "return":
+            found.update(t=found.t[:done], y=found.y[:, :done], u=found.u[:done])
+    return Solution(found)
+
+
+def _report_failure(found: Any, reached: Any, span: Any, on_failure: str | None) -> None:
+    after = f" after t = {reached[-1]:.12g}" if len(reached) else ""
+    if abs(span[0]) > 1000 * abs(span[1] - span[0]):
         found.message += " The times are large beside the span, so count them from its start."
-    message, end = f"{_OP}: the integration failed{after}. {found.message}", posed.problem.span[1]
+    message = f"{_OP}: the integration failed{after}. {found.message}"
     is_heard = note_failure(found.message)  # a fit tries hopeless points, and warns of its last
     if on_failure == "raise":
         raise RuntimeError(message)
+    if on_failure is None and not is_heard:
+        warn_caller(message, RuntimeWarning)
+
+
+def _settle_failure(found: Any, on_failure: str | None, posed: Posed) -> None:
+    _report_failure(found, found.t, posed.problem.span, on_failure)
     if on_failure == "return":
         return
+    end = posed.problem.span[1]
     times = np.append(found.t[found.t != end], end) if posed.times is None else posed.times
     kept = len(times) - 1 if posed.times is None else len(found.t)
     missing = np.full((len(found.y), len(times) - kept), np.nan)
     found.update(t=times, y=np.hstack([found.y[:, :kept], missing]))
     if isinstance(found.sol, Interpolant):
         found.sol.unreached = end
-    if on_failure is None and not is_heard:
-        warn_caller(message, RuntimeWarning)

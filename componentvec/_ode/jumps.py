@@ -27,26 +27,34 @@ _STRIDE = 0.6
 
 def read_jumps(jumps: Any, problem: Problem, bridge: Bridge) -> dict[float, list[Jump]]:
     """Return the times in order, each with the functions that give the state after its jumps."""
+    found: dict[float, list[Jump]] = {}
+    for meant, time, given in jump_times(jumps, problem.span, problem.t_eval):
+        found.setdefault(meant, []).append(_jump(time, given, problem, bridge))
+    return found
+
+
+def jump_times(
+    jumps: Any, span: tuple[float, float], t_eval: Any
+) -> Iterator[tuple[float, float, Any]]:
+    """Yield, in order, the time that each jump stands for, its own, and what was given for it."""
     if not isinstance(jumps, Mapping):
         raise TypeError(f"{_OP}: expected a mapping of times, as in {{12: {{'gut': 4}}}}")
-    start, stop = problem.span
+    start, stop = span
     if jumps and stop < start:
         raise ValueError(f"{_OP}: time must run forward")
     refuse_gradients("solve_ivp", {"the time of a jump": list(jumps)})
     for time in jumps:
         if number_kind(time) not in (Kind.INTEGER, Kind.FLOAT):
             raise TypeError(f"{_OP}: expected a time, got {time!r}")
-    found: dict[float, list[Jump]] = {}
     for time, given in sorted(jumps.items(), key=lambda item: item[0]):
-        meant = _time_meant(time, problem)
+        meant = _time_meant(time, span, t_eval)
         inside = min(max(meant, start), stop)
         if not abs(meant - inside) <= SAME_TIME * max(abs(inside), abs(start)):
             raise ValueError(f"{_OP}: the time {time} is outside the span ({start}, {stop})")
-        found.setdefault(inside, []).append(_jump(float(time), given, problem, bridge))
-    return found
+        yield inside, float(time), given
 
 
-def _time_meant(time: Any, problem: Problem) -> float:
+def _time_meant(time: Any, span: tuple[float, float], t_eval: Any) -> float:
     """Return a jump's time as a double. One of lower precision may stand for a time just beside it.
 
     That may be the number that it prints as, an end of the span, or an output time. The earliest
@@ -57,11 +65,11 @@ def _time_meant(time: Any, problem: Problem) -> float:
         return exact
     if (digits := float(np.format_float_scientific(time))) == exact:  # as 12 is, unlike 0.1
         return exact
-    (start, stop), rounding = problem.span, epsilon(time.dtype.name) * abs(exact)
+    (start, stop), rounding = span, epsilon(time.dtype.name) * abs(exact)
     if abs(exact - start) <= rounding:
         return start
     earliest = min(exact, digits, stop if exact <= stop + rounding else exact)
-    if (t_eval := problem.t_eval) is not None:
+    if t_eval is not None:
         near = t_eval[t_eval.searchsorted(np.float64(exact - rounding)) :][:1]
         earliest = min([earliest, *near.tolist()])
     return earliest

@@ -14,6 +14,7 @@ from .._backends import NUMPY, Array
 from .._callbacks.bridge import Bridge, to_host
 from .._callbacks.flat import right_hand_side
 from .._callbacks.gradients import Results, refuse_gradients
+from .._callbacks.limits import refuse_dense
 from .._callbacks.rhs import RightHandSide
 from .._callbacks.unread import ignores_first_argument
 from .._derivatives import sensitivities
@@ -103,7 +104,12 @@ def pose(
 ) -> Posed:
     """Check and flatten the arguments of `solve_ivp`."""
     if engine not in ENGINES:
-        raise ValueError(f"{_OP}: engine must be one of {listing(ENGINES)}, got {engine!r}")
+        names = listing([*ENGINES, "device"])
+        if engine == "device":  # only an ensemble gets here with it
+            raise ValueError(
+                "engine='device' solves one state; make the batch a part of its leaves"
+            )
+        raise ValueError(f"{_OP}: engine must be one of {names}, got {engine!r}")
     if compile and engine != "casadi":
         raise ValueError(f"{_OP}: compile=True needs engine='casadi', got {engine!r}")
     refuse_gradients(_OP, {"u0": u0, "args": args, "t_span": t_span, "t_eval": t_eval})
@@ -116,6 +122,7 @@ def pose(
     if engine == "scipy":
         method = scipy.method_taking(given) if method is None else method
         scipy.check_options("RK45" if method is None else method, given)
+    _refuse_too_large(method, engine, given, bridge.axis.size)
     jacobian = partial(jacobian_options, options, bridge, engine, named, vectorized)
     problem = Problem(
         _on_host(named, bridge, vectorized), (first, last), bridge.start, method, times,
@@ -137,6 +144,14 @@ def pose(
     if is_sampled:
         solved, rows = with_samples(solved, rows, SAMPLES, first, last)
     return Posed(problem._replace(t_eval=solved), defaults, bridge, read, times, rows)
+
+
+def _refuse_too_large(method: Any, engine: str, options: dict[str, Any], size: int) -> None:
+    name = getattr(method, "__name__", method)
+    is_sparse = not options.keys().isdisjoint(["jac", "jac_sparsity", "lband", "uband"])
+    if name in ("BDF", "Radau", "LSODA") or engine == "odeint":
+        way_out = "give method='BDF' a jac_sparsity, or use engine='device' with method='RKC'"
+        refuse_dense(size * (not is_sparse), size, f"{_OP}: {name or 'LSODA'}", way_out)
 
 
 def _seeing_inputs(problem: Problem) -> Problem:

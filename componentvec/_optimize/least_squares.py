@@ -14,6 +14,7 @@ from scipy.optimize import OptimizeResult, OptimizeWarning
 from .._axis.paths import listing
 from .._backends import Array
 from .._callbacks.bridge import is_coarse
+from .._callbacks.limits import refuse_dense
 from .._containers.vector import ComponentVector
 from .._derivatives.columns import scale_rows
 from .._derivatives.slopes import ENOUGH, Slopes
@@ -179,6 +180,9 @@ def fit_squares(
         pattern = residual.narrow_pattern(pattern[:, space.free])
         # Grouped differences are what the pattern asks for, where the precision allows them.
         residual.autodiff &= is_coarse(residual.epsilon)
+    if residual.autodiff or (pattern is None and not callable(residual.jac)):
+        way_out = "give a sparse jac or a jac_sparsity, or use minimize with engine='device'"
+        refuse_dense(len(residual.at_start), len(space.free), residual.op, way_out)
     if shares is not None:  # the user's own steps are followed as given
         shares, residual.has_tangents = space.per_value(shares, _STEP, "diff_step"), False
     options["callback"] = relay(options.get("callback"), residual.named, space.vector)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from scipy import optimize
 from scipy.optimize import OptimizeResult
 
+from .._callbacks.limits import refuse_dense
 from .._containers.vector import ComponentVector
 from .._public import public
 from .constraints import carry_constraints
@@ -20,6 +21,7 @@ from .loop import Point, settle
 from .methods import Method
 from .naming import relay
 from .objective import Objective
+from .on_device import OnDevice
 from .recipe import Recipe
 from .results import Result
 from .watching import watching
@@ -27,6 +29,9 @@ from .watching import watching
 _V = TypeVar("_V", bound=ComponentVector)
 _OP = "minimize"
 
+#: The most values that are differenced unasked. On a GPU, where each call waits, it is a tenth.
+_DIFFERENCED = 10_000
+_DENSE = "bfgs slsqp nelder-mead powell cobyla cobyqa dogleg trust-exact".split()
 _NEEDS_HESS = ("dogleg", "trust-exact")
 _NEEDS_HESSP = ("newton-cg", "trust-ncg", "trust-krylov")
 
@@ -51,6 +56,7 @@ def minimize(
     scale: Any = None,
     cov: bool = False,
     progress: bool = False,
+    engine: Literal["scipy", "device"] = "scipy",
 ) -> Result[_V]:
     """Minimize a function of a vector with `scipy.optimize.minimize`.
 
@@ -74,6 +80,9 @@ def minimize(
         As in `least_squares`.
     cov : bool
         Take `fun` for a negative log-likelihood, and add ``cov``, ``corr`` and ``stderr``.
+    engine : {"scipy", "device"}
+        ``"device"`` runs L-BFGS with the start's own library, so that no step leaves its GPU. It
+        needs a gradient and takes no constraints.
 
     Returns
     -------
@@ -87,6 +96,21 @@ def minimize(
     array([3., 1.])
     """
     space = Coordinates(x0, _OP, bounds, fixed, log, scale)
+    if engine == "device":
+        others = {
+            "hess": hess,
+            "hessp": hessp,
+            "constraints": constraints or None,
+            "cov": cov or None,
+        }
+        others["method"] = None if str(method).lower() in ("none", "l-bfgs-b") else method
+        if refused := [name for name, given in others.items() if given is not None]:
+            raise ValueError(f"{_OP}: engine='device' has no {refused[0]}; engine='scipy' has")
+        options = ({} if tol is None else {"ftol": tol}) | (options or {})
+        with watching(fun, space, progress) as watch:
+            return OnDevice(watch.fun, x0, args, jac, space, callback, options).run()
+    if engine != "scipy":
+        raise ValueError(f"{_OP}: engine must be 'scipy' or 'device', got {engine!r}")
     if cov and constraints:
         raise ValueError(f"{_OP}: cov=True does not take constraints, which the Hessian ignores")
     if cov and len(space.free) > COVARIANCE_LIMIT:
@@ -105,6 +129,7 @@ def minimize(
             second["hessp"] = partial(objective.hessp, hessp)
         callback = relay(callback, objective.named, space.vector)
         chosen = Method(name, tol, options, second, callback, space.bounds)
+        _refuse_too_large(objective, chosen)
         order = 0 if not chosen.has_slopes else 1 if name == "slsqp" else 2
         constraints = carry_constraints(constraints, space, order=order)
         if callable(method):  # it is the user's own, so it gets the problem as it stands
@@ -127,6 +152,25 @@ def minimize(
             shared |= {"jac": jac} if isinstance(jac, str) or jac is True else {}
             result._keep(Recipe(shared, directions=directions))
     return result
+
+
+def _refuse_too_large(objective: Objective, method: Method) -> None:
+    count, device = len(objective.space.free), objective.bridge.place.device
+    way_out = "use engine='device' or method='L-BFGS-B', with a gradient"
+    if method.name in _DENSE:
+        refuse_dense(count, count, f"{_OP}: {method.name.upper()}", way_out)
+    most = _DIFFERENCED if str(device) == "cpu" else _DIFFERENCED // 10
+    if (
+        count > most
+        and method.has_slopes
+        and method.name
+        and objective.jac is None
+        and not objective.autodiff
+    ):
+        raise ValueError(
+            f"{_OP}: each gradient would take {count:,} calls of the function. Give jac, or start "
+            "on PyTorch for autodiff, and use engine='device'. To wait for it, pass jac='2-point'"
+        )
 
 
 def _search(objective: Objective, method: Method, constraints: list[Any]) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from .._axis.compare import difference
 from .._backends import Array
 from .._callbacks.bridge import to_host
+from .._callbacks.limits import refuse_dense
 from .._callbacks.matrices import dense
 from .._containers.vector import ComponentVector
 from .._public import public
@@ -72,6 +73,8 @@ def root(
     """
     space = Coordinates(x0, _OP, None, fixed, log, scale)
     name, options = method and method.lower(), dict(options or {})
+    if name in (None, "hybr", "lm"):
+        refuse_dense(len(space.free), len(space.free), _OP, "use method='krylov'")
     transposed = options.pop("col_deriv", False)
     if "diag" in options:
         options["diag"] = space.per_value(options["diag"], 1, "diag")
