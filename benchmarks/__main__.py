@@ -12,6 +12,7 @@ SUITES = (
     "fits",
     "standard",
     "engines",
+    "device",
     "traced",
     "ensembles",
     "models",

@@ -61,12 +61,14 @@ jobs:
       - name: Install, and insist that every library finds the GPU
         run: |
           python3 -m venv .venv
-          .venv/bin/pip install --editable ".[dev]" "jax[cuda12]"
+          # `dev` has the CuPy for CUDA 12, and PyPI's PyTorch is built for CUDA 13.
+          .venv/bin/pip install torch --index-url https://download.pytorch.org/whl/cu126
+          .venv/bin/pip install --editable ".[dev,cuda12]" "jax[cuda12]"
           for library in cupy torch jax; do
             .venv/bin/python -c "import componentvec as cv; assert cv.is_available('$library', 'cuda')"
           done
       - run: scripts/test -q
-      - run: .venv/bin/python -m benchmarks loops ensembles models construction
+      - run: .venv/bin/python -m benchmarks loops device ensembles models construction
 
   wheels:
     if: inputs.wheels

@@ -84,7 +84,8 @@ def is_available(backend: str, device: Any = None) -> bool:
     """
     try:
         found = get_backend(backend)
-        found.zeros((1,), "float32", None if device is None else found.device(device))
+        zero = found.zeros((1,), "float32", None if device is None else found.device(device))
+        found.call(zero, zero.__add__, zero)  # CuPy can allocate and yet have no compiler
     except Exception:  # a broken installation or driver can raise anything
         return False
     return True

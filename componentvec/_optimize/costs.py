@@ -12,12 +12,13 @@ from .._derivatives.differences import FINEST, Differences
 from .._derivatives.ladder import RATIO, ROUGH
 from .._derivatives.prober import REACH
 from .._derivatives.slopes import Differentiator, Slopes
+from .covariance import CLEAR, SPOILED, TILT, Inverse
 from .feasible import Constraints
 from .linear import SMALL
 from .loop import LONG_RUNS, Frame, Point, Search, Verdict
 from .methods import Method
 from .objective import Objective
-from .squares import DIRECTIONS, NO_SLOPE, VANISHED
+from .squares import DIRECTIONS, VANISHED, no_effect
 from .survey import KEPT, ROUNDINGS, SMOOTH, Bowl, Finding, Line, Survey
 from .units import by_leaf, leaf_sizes, usual_units
 
@@ -74,6 +75,8 @@ class Costs(Search):
 
     def survey(self, point: Point, **more: Any) -> Survey:
         sizes = np.maximum(self.prober.sizes(point.z), self.units)
+        if len(sizes) > self.most:
+            sizes = leaf_sizes(self.prober.sizes(point.z), self.objective.space)
         rounding = ROUNDINGS * self.prober.eps * abs(point.cost)
         return Survey(self, point, np.where(sizes > 0, sizes, 1), rounding, **more)
 
@@ -295,69 +298,90 @@ class Costs(Search):
         return np.where(found.any(0), basis[singular > SMOOTH * singular[0]], 0) * sizes
 
     def _verdict(self, survey: Survey, found: Finding) -> Verdict:
-        z, bowl, own = survey.lowest.z, found.bowl, self.prober.sizes(survey.lowest.z)
-        is_whole = len(z) <= self.most
-        # A few directions can miss a gain, so SciPy must have seen none either.
-        is_content = self.method.found.get("success") or (self.is_hard and not self.method.ran_out)
-        is_complete = len(bowl.bends) == len(z) and self.constraints is None
-        self.bowl = bowl if is_complete and bowl.is_firm.all() else None
+        lowest, bowl, is_whole = survey.lowest, found.bowl, len(survey.sizes) <= self.most
+        is_firm, is_plain = bool(bowl.is_firm.all()), self.constraints is None
+        self.bowl = bowl if is_plain and is_firm and len(bowl.bends) == len(lowest.z) else None
         floor = max(survey.rounding, found.noise, self.method.ftol * abs(survey.point.cost))
-        first = np.maximum(self.first_units, self.prober.sizes(self.prober.start))
-        share = self.method.share or (PRECISE if is_whole else PRECISE / SMOOTH * KEPT)
-        # A value that is mostly an offset must be known better than to a share of its size.
-        sizes = (
-            np.minimum(own, np.maximum(self.first_units, abs(z - self.prober.start)))
-            if is_whole
-            else survey.sizes
-        )
-        allowed = np.maximum(
-            share * sizes, np.maximum(FINEST * self.prober.eps * own, VANISHED * first)
-        )
-
-        left = found.promised
-        if (
-            found.missed <= KEPT and is_whole and bowl.is_firm.all()
-        ):  # Newton's step leaves about this much
+        # A few directions can miss a gain, so SciPy must have seen none either.
+        is_sure = is_whole or self.method.found.get("success")
+        is_sure = is_sure or (self.is_hard and not self.method.ran_out)
+        left, allowed = found.promised, self._allowed(lowest.z, is_whole)
+        if found.missed <= KEPT and is_whole and is_firm:  # Newton's step leaves about this much
             left *= (found.missed + np.max(bowl.errors / abs(bowl.bends), initial=0)) ** 2
-        is_as_promised = survey.gain <= max(floor, 2 * found.promised)
-        is_found = left <= floor or (bowl.is_firm.all() and (bowl.spread(left) <= allowed).all())
-        is_found = is_found and is_as_promised and (is_whole or is_content)
+        is_found = left <= floor or (is_firm and (bowl.spread(left) <= allowed).all())
         if (
-            not len(bowl.bends)
+            is_found
+            and is_sure
             and not found.rough
-            and survey.gain <= floor
-            and self.constraints is None
+            and survey.gain <= max(floor, 2 * found.promised)
         ):
-            return Verdict(survey.lowest, NO_SLOPE if found.flat == len(z) and is_whole else "")
-        if is_found and not found.rough:
-            return Verdict(survey.lowest, worthwhile=floor)
-
-        if (
-            self.constraints is None
-            and (zero := self.at_zero(survey.lowest, first)).cost < survey.lowest.cost
-        ):
+            fault = self._blindness(survey) if found.flat and is_whole and is_plain else ""
+            return Verdict(lowest, fault, worthwhile=floor)
+        first = np.maximum(self.first_units, self.prober.sizes(self.prober.start))
+        if is_plain and (zero := self.at_zero(lowest, first)).cost < lowest.cost:
             return Verdict(zero, "A value had not reached zero.", False, True, floor)
 
         # At a kink no parabola shows a minimum. One search may stop on a ridge, but a search that
         # needs no slopes would not do so twice, and along one direction there is no ridge.
-        is_near = (bowl.spread(found.promised) <= SMOOTH * np.maximum(own, first)).all()
-        is_near = (is_near or left <= floor) and (found.rough <= 1 or not self.method.has_slopes)
-        is_near = is_near and (is_whole or is_content)
+        is_near = left <= floor or (bowl.spread(found.promised) <= allowed / SMOOTH).all()
+        is_near = is_near and is_sure and (found.rough <= 1 or not self.method.has_slopes)
         fault = "The function is not smooth here, so no minimum could be shown."
         if survey.gain > floor or not found.rough:
-            way = survey.lowest.z - survey.point.z if survey.gain else bowl.step()[0]
+            way = lowest.z - survey.point.z if survey.gain else bowl.step()[0]
             name = self.objective.space.label(np.argmax(abs(way) / survey.sizes))
             fault = f"The function still falls along {name!r}."
         if found.rough:  # rounds creep towards a kink for ever
-            floor = max(
-                floor,
-                PRECISE * SMOOTH * min(abs(survey.point.cost), self.first_cost - survey.point.cost),
-            )
+            cost = survey.point.cost
+            floor = max(floor, PRECISE * SMOOTH * min(abs(cost), self.first_cost - cost))
         is_straight = found.missed <= KEPT and is_whole and not found.rough
-        return Verdict(survey.lowest, fault, bool(is_near), is_straight, floor)
+        return Verdict(lowest, fault, bool(is_near), is_straight, floor)
+
+    def _allowed(self, z: Array, is_whole: bool) -> Array:
+        """Return how far each value may be from the minimum."""
+        own, start = self.prober.sizes(z), self.prober.start
+        # A value that is mostly an offset must be known better than to a share of its size.
+        sizes = np.minimum(own, np.maximum(self.first_units, abs(z - start)))
+        sizes = sizes if is_whole else leaf_sizes(own, self.objective.space) * ROUNDINGS
+        least = np.maximum(FINEST * self.prober.eps * own, VANISHED * self.prober.sizes(start))
+        return np.maximum((self.method.share or PRECISE) * sizes, least)
+
+    def _blindness(self, survey: Survey) -> str:
+        """Return a fault if a value that shows no effect may only be too small to show one."""
+        point = survey.point
+        is_flat = np.array([line.is_flat for line in self.axes(point)[1]])
+        is_pulled = self.has_gradient and point.slopes.matrix[0] != 0
+        is_hidden = (
+            is_flat & (point.z == self.prober.start) & (is_pulled | (survey.rounding > REACH))
+        )
+        if not (is_hidden.any() or (is_flat.all() and self.first_cost <= point.cost)):
+            return ""
+        return no_effect(map(self.objective.space.label, np.flatnonzero(is_flat)))
 
     def has_lost_effect(self, start: Point, end: Point) -> bool:
         if len(start.z) > self.most or self.bowl is not None or self.constraints is not None:
             return False
         is_flat = np.array([line.is_flat for line in self.axes(end)[1]])
         return bool((is_flat & (start.slopes.matrix[0] != 0) & (start.z != end.z)).any())
+
+
+def along_valleys(objective: Objective, method: Method, z: Array) -> Inverse | None:
+    """Invert a Hessian that is too ill conditioned for its entries, by measuring it turned.
+
+    A slope and an intercept against calendar years make one. None means that this shows no bowl.
+    """
+    search = Costs(objective, method, [])
+    search.limit, search.reach = math.inf, search.prober.horizon(z)
+    if len(z) > 3 * DIRECTIONS:
+        return None
+    with np.errstate(all="ignore"):
+        survey = search.survey(Point(z, value := objective(z), value[0]))
+        *_, (bowl, _) = survey.bowls(np.diag(survey.first_step * survey.sizes))
+        if len(bowl.bends) < len(z) or not (bowl.bends * SPOILED > CLEAR * bowl.errors).all():
+            return None
+        # A valley that bends, or leads to a bound, has no such parabola over a standard error.
+        root = bowl.moves / np.sqrt(bowl.bends)[:, None]
+        rises = [survey.change(KEPT * way) + survey.change(-KEPT * way) for way in root]
+        if not all(0.5 < rise / KEPT**2 < 2 for rise in rises) or survey.gain > KEPT**2:
+            return None
+    nothing = np.zeros(len(z))
+    return Inverse(root, root[:0], nothing + 1, TILT[0], nothing[:0], nothing)

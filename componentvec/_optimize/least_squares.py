@@ -11,7 +11,6 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import OptimizeResult, OptimizeWarning
 
-from .._axis.paths import listing
 from .._backends import Array
 from .._callbacks.bridge import is_coarse
 from .._callbacks.limits import refuse_dense
@@ -29,7 +28,7 @@ from .recipe import Recipe
 from .residuals import Residual
 from .results import Fit
 from .sparsity import omitted_entry
-from .squares import Squares
+from .squares import Squares, no_effect
 from .survey import SMOOTH
 from .watching import watching
 
@@ -251,10 +250,7 @@ def _idle(slopes: Slopes, space: Coordinates) -> str:
     idle = (slopes.norms == 0) & (slopes.steps > 0) & ~slopes.inert & ~slopes.doubtful
     if not (idle := idle & (abs(slopes.z - space.start) <= np.maximum(abs(space.start), 1))).any():
         return ""
-    return (
-        f"No change of {listing(map(space.label, np.flatnonzero(idle)))} that was tried had any "
-        "effect; if a value is far larger than its start, give its typical size with scale="
-    )
+    return no_effect(map(space.label, np.flatnonzero(idle)))
 
 
 def read_pattern(given: Any, residual: Residual) -> Any:

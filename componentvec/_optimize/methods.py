@@ -17,6 +17,7 @@ from .feasible import Constraints
 from .loop import Frame, Stopped
 from .naming import relay
 from .results import InverseHessian
+from .squares import DIRECTIONS
 from .walls import Wall
 
 _NO_SLOPES = ("nelder-mead", "powell", "cobyla", "cobyqa")
@@ -161,6 +162,9 @@ class Method:
         factors = {"gtol": units.min() / unit, "xatol": 1 / units.max(), "fatol": 1 / unit}
         for name in options.keys() & factors.keys():
             options[name] *= min(factors[name], 1)
+        # No Newton's step will finish so many values, and `ftol` is now a share of the whole gain.
+        if self.name == "l-bfgs-b" and len(units) > DIRECTIONS and self.tol is None:
+            options = {"ftol": 2e-12, "gtol": 1e-6, **options}
         return options
 
     def _outward(

@@ -15,7 +15,7 @@ from .._containers.vector import ComponentVector
 from .._public import public
 from .constraints import carry_constraints
 from .coordinates import Coordinates
-from .costs import Costs
+from .costs import Costs, along_valleys
 from .covariance import COVARIANCE_LIMIT, invert_information, uncertainty
 from .loop import Point, settle
 from .methods import Method
@@ -24,6 +24,7 @@ from .objective import Objective
 from .on_device import OnDevice
 from .recipe import Recipe
 from .results import Result
+from .survey import SMOOTH
 from .watching import watching
 
 _V = TypeVar("_V", bound=ComponentVector)
@@ -146,6 +147,11 @@ def minimize(
             matrix, errors, doubtful = objective.information(hess if callable(hess) else None, z)
             reason = "the function does not curve upward along them"
             inverse = invert_information(matrix, errors)
+            if len(inverse.null) or (inverse.doubts > SMOOTH).any():
+                turned = along_valleys(objective, chosen, z)
+                inverse, doubtful = (
+                    (inverse, doubtful) if turned is None else (turned, doubtful & False)
+                )
             fields, directions = uncertainty(inverse, 1.0, z, space, reason, doubtful)
             result.update(fields)
             shared = {"method": name if method and name else None}

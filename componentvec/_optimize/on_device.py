@@ -196,7 +196,7 @@ class OnDevice:
 
     def _descend(self) -> bool:
         """Run while the steps gain. Return whether the user's `gtol` was met."""
-        resident, options, xp = self.resident, self.options, self.resident.xp
+        resident, options = self.resident, self.options
         run = Descent(
             resident, self._evaluate, self.bounds, self.here, self.units, int(options["maxcor"])
         )
@@ -228,7 +228,7 @@ class OnDevice:
     def _measure(self) -> tuple[Array, bool]:
         """Find each group's curvature along its gradient, and take new units from them.
 
-        Return what a step along each would gain, and whether all those steps are too short to count.
+        Return what a step along each would gain, and whether all are too short to count.
         """
         resident, xp, (z, _, gradient) = self.resident, self.resident.xp, self.here
         units, eps, pulls = abs(z) * 0 + self.units, resident.eps, gradient

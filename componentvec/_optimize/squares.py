@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from scipy import optimize
 from scipy.optimize import OptimizeResult
 
+from .._axis.paths import listing
 from .._backends import Array
 from .._callbacks.matrices import dense
 from .._derivatives.columns import scale_columns, scale_rows, without
@@ -44,13 +45,16 @@ USUAL_TOLERANCE = 1e-8
 #: Curvatures are measured over at most this many directions at once, for a call for each pair.
 DIRECTIONS = 20
 
-NO_SLOPE = (
-    "No change that was tried had an effect. If a value is far larger than its start, give its "
-    "typical size with scale="
-)
 NOT_SMOOTH = (
     "The model is not smooth here. If it solves a differential equation, give that a smaller rtol."
 )
+
+
+def no_effect(names: Iterable[str]) -> str:
+    return (
+        f"No change of {listing(names)} that was tried had any effect; if a value is far larger "
+        "than its start, give its typical size with scale="
+    )
 
 
 class _Leave(Exception):
@@ -234,6 +238,9 @@ class Squares(Search):
             options["callback"] = relay(given["callback"], outward, frame.within)
         options = {"gtol": 1e-15, "x_scale": 1.0, **options}
         options["f_scale"] = given.get("f_scale", 1) / size
+        # Beside many bounds "trf" may creep, where the verdict's own step goes straight there.
+        if is_brief := self.method is None and is_plain and not self.is_hard:
+            options["max_nfev"] = 2 * DIRECTIONS
         start = frame.start if self.latest is point else frame.inward(self.latest.z)
         is_minpack = self.method == "lm"
         found = optimize.least_squares(
@@ -244,7 +251,8 @@ class Squares(Search):
             self.method or "trf",
             **options,
         )
-        self.status, self.long_runs = found.status, self.long_runs + (found.status == 0)
+        self.status = found.status or 2 * is_brief
+        self.long_runs += not self.status
         if found.status < 0:
             raise Stopped(found.message)
         return self.latest
@@ -330,7 +338,9 @@ class Squares(Search):
             idle = len(z) - np.count_nonzero(point.slopes.norms)
             is_settled = not self._finds_way_down(survey, linear, worthwhile + promised)
             if is_settled and (idle == len(z) or (idle and noise > 1 and not is_noisy)):
-                return Verdict(point, NO_SLOPE)
+                return Verdict(
+                    point, no_effect(map(self.label, np.flatnonzero(point.slopes.norms == 0)))
+                )
         if is_settled:
             survey.lowest = point
             if promised > ROUNDINGS * survey.rounding and survey.length(step) <= SMOOTH:

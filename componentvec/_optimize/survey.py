@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,8 @@ ROUNDINGS = 10
 SMOOTH = 1e-3
 #: Each try along a line is this many times longer or shorter than the last.
 STRIDE = 4
+#: A bowl is measured this many times at most.
+TURNS = 5
 #: A step has kept its promise if its gain is right to this share.
 KEPT = 0.1
 
@@ -176,7 +178,7 @@ class Survey:
             return best
         # The cost may rise as a higher power, which is no kink.
         narrowing = self.length(line.move) / self.length(first.move)
-        is_cup = narrowing < 1 and abs(line.change) <= first.change * narrowing**1.5
+        is_cup = narrowing < 1 and abs(line.change) <= first.change * narrowing**1.5 < math.inf
         return first._replace(slope=0 if is_cup else first.slope, is_flat=is_cup)
 
     def _cubic(self, move: Array) -> Line:
@@ -213,38 +215,47 @@ class Survey:
             matrix[i, j] = matrix[j, i] = both if math.isfinite(both) else 0
         return Bowl.of(moves, slopes, matrix, errors)
 
-    def examine(self, moves: Array, floor: float, known: list[Line] | None = None) -> Finding:
-        """Look for a gain above `floor` along these moves, and along any mix of them."""
-        for turn in range(3):
+    def bowls(
+        self, moves: Array, known: list[Line] | None = None
+    ) -> Iterator[tuple[Bowl, list[Line]]]:
+        """Measure a bowl over these moves, and again along its own directions until it is firm.
+
+        Along a valley the curvature is a small difference, and each turn gains some five digits.
+        """
+        for turn in range(TURNS):
             lines = known if known and not turn else [self.line(move) for move in moves]
             smooth = [line for line in lines if line.doubt <= ROUGH]
-            noise = max([line.error for line in smooth], default=0)
-            bowl = self.bowl(smooth)
+            yield (bowl := self.bowl(smooth)), lines
+            if (abs(bowl.bends) > bowl.errors / ROUGH).all():
+                return
+            width = np.median([self.length(line.move) for line in smooth])
+            widths = (width / np.sqrt(np.maximum(abs(bowl.bends), bowl.errors))).clip(max=ROUGH)
+            turned = [
+                move * w / self.length(move) for move, w in zip(bowl.moves, widths, strict=True)
+            ]
+            moves = np.array(turned + [line.move for line in lines if line.doubt > ROUGH])
+
+    def examine(self, moves: Array, floor: float, known: list[Line] | None = None) -> Finding:
+        """Look for a gain above `floor` along these moves, and along any mix of them."""
+        for bowl, lines in self.bowls(moves, known):
+            # A step that is far too wide for its value has errors that are not the cost's own.
+            errors = [(line.error, abs(line.bend)) for line in lines if line.doubt <= ROUGH]
+            modest = [error for error, bend in errors if bend <= SMOOTH * abs(self.point.cost)]
+            noise = max(modest, default=min(errors, default=(0,))[0])
             step, promised = bowl.step()
             missed = self.descend(step, promised) if promised > self.rounding / ROUNDINGS else 1
-            is_bowl = bool(bowl.is_firm.all())
             for down in bowl.moves[:1][bowl.bends[:1] < 0]:
                 self._explore(down / self.length(down) * SMOOTH)
-            if is_bowl or self.gain > max(floor, noise, 2 * promised):
+            if bowl.is_firm.all() or self.gain > max(floor, noise, 2 * promised):
                 break
-            # Along a valley the curvature is a small difference, so it is measured there anew.
-            lengths = np.array([self.length(move) for move in bowl.moves])
-            widths = np.median([self.length(line.move) for line in smooth])
-            widths = (widths / np.sqrt(np.maximum(abs(bowl.bends), bowl.errors))).clip(max=ROUGH)
-            others = [line.move for line in lines if line.doubt > ROUGH]
-            moves = np.array([*bowl.moves * (widths / lengths)[:, None], *others])
         others = [line for line in lines if line.doubt > ROUGH]
         for line in sorted(others, key=lambda line: -abs(line.slope))[:4]:
             if abs(line.slope) > self.rounding:
                 self.descend(-math.copysign(1, line.slope) * line.move, 0)
-        if len(lines) > 1 and all(line.is_flat for line in others) and len(others) > 1:
-            self._explore(sum(line.move / self.length(line.move) for line in others) * ROUGH)
-            self._explore(
-                sum((-1) ** i * line.move / self.length(line.move) for i, line in enumerate(others))
-                * ROUGH
-            )
-        flat = sum(line.is_flat for line in others)
-        return Finding(bowl, promised, missed, noise, flat, len(others) - flat)
+        flat = np.array([line.move / self.length(line.move) for line in others if line.is_flat])
+        for sign in (1, -1) if len(flat) > 1 else ():  # as for a * b at zero
+            self._explore(ROUGH * sign ** np.arange(len(flat)) @ flat)
+        return Finding(bowl, promised, missed, noise, len(flat), len(others) - len(flat))
 
     def _explore(self, move: Array) -> None:
         self.descend(move, 0)

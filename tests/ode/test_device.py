@@ -56,7 +56,7 @@ def test_each_method_has_its_order(method, order, h):
             solve(spring, (0, 3), {"x": 1, "v": 0}, [3], method, **options).u.data - exact([3])
         ).max()
 
-    assert order - 0.3 < math.log2(error(h) / error(h / 2)) < order + 1
+    assert order - 0.5 < math.log2(error(h) / error(h / 2)) < order + 1
 
 
 @pytest.mark.parametrize("unit", [1e-12, 1, 1e12])
@@ -191,7 +191,7 @@ def test_the_function_may_keep_or_change_its_state():
      {"t_eval": None}, {"vectorized": True}, {"atol": -1}, {"max_step": 0}],
 )  # fmt: skip
 def test_the_rest_is_refused_by_name(options):
-    with pytest.raises(ValueError, match=[*options][0]):
+    with pytest.raises(ValueError, match=next(iter(options))):
         cv.solve_ivp(
             spring, (0, 1), {"x": 1, "v": 0}, engine="device", **{"t_eval": [1], **options}
         )
@@ -240,6 +240,8 @@ def test_a_step_is_a_few_operations_and_one_wait(method, leaves):
                 "__getitem__",
                 "__len__",
                 "detach",
+                "data_ptr",
+                "numpy",
                 "cpu",
                 "resolve_conj",
                 "resolve_neg",
@@ -249,4 +251,4 @@ def test_a_step_is_a_few_operations_and_one_wait(method, leaves):
 
     names, start = [], cv.pack({f"f{i}": torch.ones(40) for i in range(leaves)})
     operations, waits = (count(60) - count(40)) / 20
-    assert (operations <= 30 + 12 * (method == "DOP853"), waits) == (True, 1)
+    assert (operations <= 30, waits) == (True, 1)

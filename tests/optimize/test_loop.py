@@ -284,3 +284,52 @@ def test_good_units_cost_few_more_calls(start, jac):
         lambda p: optimize.rosen(p.x), {"x": start}, jac=jac and (lambda p: jac(p.x))
     )
     assert found.nfev <= 2 * optimize.minimize(optimize.rosen, start, jac=jac).nfev
+
+
+@pytest.mark.parametrize(("dtype", "unit"), [("float32", 1e-7), ("float64", 1e-15)])
+def test_a_tiny_value_that_starts_at_zero(autodiff, dtype, unit):
+    def misfit(p):
+        return (((p.a * np.e ** (-p.k * t) + p.c - y) / unit) ** 2).sum()
+
+    t, y = autodiff.array(T, dtype), autodiff.array(unit * (3 * np.exp(-0.7 * T) + 0.5), dtype)
+    found = cv.minimize(misfit, autodiff.vector({"a": unit, "k": 1, "c": 0}, dtype))
+    autodiff.check(found.x, [3 * unit, 0.7, 0.5 * unit], rtol=1e-3)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-9])
+def test_many_small_values_that_start_at_zero(unit):
+    y, bends = unit * (2 + 0.1 * SCATTER), np.diff(np.eye(30), 2, axis=0)
+    matrix = np.eye(30) + 100 * bends.T @ bends
+    found = cv.minimize(
+        lambda p: np.sum((p.x - y) ** 2) + 100 * np.sum((bends @ p.x) ** 2), {"x": np.zeros(30)},
+        jac=lambda p: 2 * (matrix @ p.x - y), bounds={"x": (0, np.inf)},
+    )  # fmt: skip
+    assert found.success
+    assert_allclose(found.x.x, np.linalg.solve(matrix, y), rtol=1e-3)
+
+
+@pytest.mark.parametrize("times", [2000 + 4 * T, 1.7e9 + 12 * T], ids=["years", "seconds"])
+def test_the_errors_of_a_likelihood_against_dates(times):
+    y = 20 + T / 5 + 0.1 * SCATTER
+    found = cv.minimize(
+        lambda p: 50 * np.sum((p.a + p.b * times - y) ** 2), {"a": 0, "b": 0}, cov=True
+    )
+    centred = times - times.mean()
+    assert found.stderr.b == pytest.approx(0.1 / np.linalg.norm(centred), rel=0.02)
+    band = 0.1 * np.sqrt(1 / len(T) + centred**2 / (centred @ centred))
+    assert_allclose(cv.propagate(lambda p: p.a + p.b * times, found)[1], band, rtol=0.02)
+
+
+def test_a_value_that_cannot_show_in_a_function_is_a_failure():
+    found = cv.minimize(
+        lambda p: np.sum((p.a * T + p.b - 1e20 * (2 * T + 1)) ** 2), {"a": 1e20, "b": 0}
+    )
+    assert (found.success, "'b'" in found.message) == (False, True)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_many_active_bounds_take_few_steps(seed):
+    rng = np.random.default_rng(seed)
+    design, y = rng.normal(size=(150, 50)) * np.logspace(-3, 3, 50), rng.normal(size=150)
+    fit = cv.least_squares(lambda p: design @ p.x - y, {"x": np.zeros(50)}, bounds=(0, np.inf))
+    assert (2 * fit.cost, fit.nfev < 500) == (pytest.approx(optimize.nnls(design, y)[1] ** 2), True)

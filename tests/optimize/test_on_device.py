@@ -116,8 +116,8 @@ def test_limits_and_callbacks():
 @pytest.mark.parametrize(
     ("options", "name"),
     [({"jac": None}, "jac"), ({"jac": "2-point"}, "jac"), ({"cov": True}, "cov"),
-     ({"method": "BFGS"}, "method"), ({"options": {"eps": 1}}, "eps"), ({"engine": "gpu"}, "engine"),
-     ({"constraints": {"type": "eq", "fun": sum}}, "constraints")],
+     ({"method": "BFGS"}, "method"), ({"options": {"eps": 1}}, "eps"),
+     ({"engine": "gpu"}, "engine"), ({"constraints": {"type": "eq", "fun": sum}}, "constraints")],
 )  # fmt: skip
 def test_the_rest_is_refused_by_name(options, name):
     with pytest.raises(ValueError, match=name):

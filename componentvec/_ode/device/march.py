@@ -18,7 +18,7 @@ FIRST_LOOK = 200
 ENDLESS = 1e8
 
 _STIFF = (
-    "The problem is stiff, and RK45 would need about {:.0e} more steps. For diffusion and the like, "
+    "The problem is stiff, and RK45 would need about {:.0e} more steps. For diffusion, "
     "pass method='RKC'. Otherwise use method='BDF' on engine='scipy', or 'RK45' to wait for it."
 )
 _CRAWLS = (

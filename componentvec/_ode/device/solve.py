@@ -117,6 +117,7 @@ class DeviceSolve:
         out, doubted = resident.zeros(len(self.times)), None
         for _ in range(MAX_PASSES):
             stepper = self.make(resident, self.watched, rtol, atol if sizes is None else sizes.atol)
+            stepper.clears = self.inplace
             if sizes is not None:
                 sizes.begin(self.span, resident.start)
             march = March(
@@ -196,7 +197,7 @@ class DeviceSolve:
     def _limit(self, low: float, high: float) -> None:
         self.window = low, high
 
-    def rates(self, t: float, y: Array, out: Array) -> None:
+    def rates(self, t: float, y: Array, out: Array, is_zero: bool = False) -> None:
         resident, budget, (low, high) = self.resident, self.budget, self.window
         if budget.used >= budget.limit:
             raise Failed(budget.message)
@@ -213,7 +214,8 @@ class DeviceSolve:
             out[...] = result.detach() if backend.autodiff else result
             return
         if self.inplace:
-            out[...] = 0
+            if not is_zero:
+                out[...] = 0
             result = self.fun(
                 t,
                 wrap(y, axis, backend),
@@ -224,7 +226,7 @@ class DeviceSolve:
                 RightHandSide(self.fun, axis, True, "solve_ivp").refuse(result)
         else:
             resident.flatten_into(self.fun(t, wrap(y, axis, backend), *self.args), out, "solve_ivp")
-        if backend.autodiff:
+        if backend.autodiff and out.requires_grad:
             refuse_gradients("solve_ivp", {"the function's result": out})
 
     def _jump(self, time: float, given: Any, y: Array) -> None:

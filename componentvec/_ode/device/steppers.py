@@ -17,8 +17,9 @@ from scipy import integrate
 from ..._backends import Array
 from ..._callbacks.resident import Resident
 
-#: Writes the derivative at a time and a state into its third argument. It may keep the state.
-Rates = Callable[[float, Array, Array], None]
+#: Writes the derivative at a time and a state into its third argument. It may keep the state. A
+#: fourth argument says that the third is zero already.
+Rates = Callable[..., None]
 #: RKC finds the fastest rate again after this many steps, as in its paper.
 REFRESH = 25
 
@@ -28,6 +29,8 @@ class Stepper:
 
     #: The power of the step that its estimate of the error grows with.
     power: int
+    #: Whether the function works in place, so that clearing all stages at once saves launches.
+    clears = False
     y: Array
     slope: Array
 
@@ -118,8 +121,10 @@ class Explicit(Stepper):
     def attempt(self, t: float, h: float) -> float:
         self.xp.multiply(self.table, h, out=self.weights[:, 1:])
         self.end, self.heights, self.sums = t + h, None, None
+        if self.clears:
+            self.rows[2:] = 0
         for share, (weights, rows, slope) in zip(self.times, self._stages, strict=True):
-            self.rates(t + share * h, (weights @ rows)[0], slope)
+            self.rates(t + share * h, (weights @ rows)[0], slope, self.clears)
         self.sums = self.weights[self.count :, 1:] @ self.rows[1:]
         found = self._errors(self.y + self.sums[0], self.sums[1:]).tolist()
         if len(found) == 1 or not found[0]:
