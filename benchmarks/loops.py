@@ -32,13 +32,13 @@ READING = [
 WRITING = [
     ("x.k = 1.0", "a[0] = 1.0", None, 1.6),
     ("x.vel = v", "a[13:25] = v", None, 2.5),
-    ("x.vel += v", "a[13:25] += v", 1.5, None),
+    ("x.vel += v", "a[13:25] += v", 1.5, 3),
     ("z = x; z += y", "z = a; z += b", None, 3),
     ("exp(y)", "exp(b)", None, 3),
-    ("x[0] = 1.0", "a[0] = 1.0", 3, None),
-    ("u[3] = x", "rows[3] = a", 5, None),
-    ("x[:] = y", "a[:] = b", 5, None),
-    ("x.update(k=1.0, vel=v)", "a[0] = 1.0; a[13:25] = v", None, None),
+    ("x[0] = 1.0", "a[0] = 1.0", 3, 3),
+    ("u[3] = x", "rows[3] = a", 5, 3),
+    ("x[:] = y", "a[:] = b", 5, 3),
+    ("x.update(k=1.0, vel=v)", "a[0] = 1.0; a[13:25] = v", None, 3),
 ]
 NUMPY = [
     ("cv.replace(x, k=1.0)", "c = a.copy(); c[0] = 1.0", None, None),
@@ -49,8 +49,8 @@ NUMPY = [
     ("np.linalg.norm(x)", "np.linalg.norm(a)", None, None),
     ("cv.zeros(axis)", "np.zeros(37)", None, None),
     ("cv.zeros_like(x)", "np.zeros_like(a)", None, None),
-    ("x.copy()", "a.copy()", None, None),
-    ("flat(a)", "function(a)", None, None),
+    ("x.copy()", "a.copy()", 4, None),
+    ("flat(a)", "function(a)", 4, None),
 ]
 
 

@@ -6,8 +6,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from .. import _speedups
 from .._axis.layout import Axis
-from .._backends import Array, Backend
+from .._backends import NUMPY, Array, Backend
 from .._containers.constructors import check_axis
 from .._containers.matrix import ComponentMatrix
 from .._packing.trees import is_record
@@ -106,12 +107,17 @@ class FlatFunction:
 
     def __call__(self, flat: Any, *args: Any, **kwargs: Any) -> Any:
         axis = self.axis
-        # SciPy's linear operators pass one vector as a column, and want a column back.
-        if axis.size != 1 and getattr(flat, "shape", None) == (axis.size, 1):
-            result = self(flat[:, 0], *args, **kwargs)
-            return result[:, None] if getattr(result, "ndim", 0) == 1 else result
-        data, backend = as_flat(flat, axis, "flat_function")
-        result = self.f(snapshot(data, axis, backend), *args, **kwargs)
+        data = flat
+        backend: Backend = NUMPY
+        if (x := _speedups.attempt("snapshot", flat, axis)) is None:
+            # SciPy's linear operators pass one vector as a column, and want a column back.
+            if axis.size != 1 and getattr(flat, "shape", None) == (axis.size, 1):
+                result = self(flat[:, 0], *args, **kwargs)
+                return result[:, None] if getattr(result, "ndim", 0) == 1 else result
+            data, backend = as_flat(flat, axis, "flat_function")
+            x = snapshot(data, axis, backend)
+        if isinstance(result := self.f(x, *args, **kwargs), float):
+            return result
         if isinstance(result, tuple) and not is_record(result):
             return tuple(self._flatten(part, i, data, backend) for i, part in enumerate(result))
         return self._flatten(result, -1, data, backend)

@@ -208,7 +208,8 @@ class ComponentVector(Container, Arithmetic):
         >>> x.data
         array([1.])
         """
-        return self._like(self._backend.copy(self._data), self._axes)
+        found: Self | None = _speedups.attempt("copy", self)
+        return self._like(self._backend.copy(self._data), self._axes) if found is None else found
 
     @_unambiguous
     def update(self, tree: Any = None, /, **named: Any) -> None:

@@ -127,7 +127,7 @@ class OnDevice:
     def _pair(self, ends: list[Array]) -> tuple[Any, Any]:
         lower, upper = map(self._each, ends)
         is_alike = isinstance(lower, float) == isinstance(upper, float)  # PyTorch insists on that
-        return (lower, upper) if is_alike else (*map(self.resident.upload, ends),)  # type: ignore[return-value]
+        return (lower, upper) if is_alike else (*map(self.resident.upload, ends),)
 
     def _natural(self, z: Array) -> Array:
         if self.logged is None:
@@ -175,7 +175,7 @@ class OnDevice:
     def _floor(self) -> float:
         """Return the least gain that matters. It does not depend on the cost's unit or offset."""
         cost, gained, eps = self.here.cost, self.first.cost - self.here.cost, self.resident.eps
-        return max(self.options["ftol"] * min(abs(cost), gained), eps * SMOOTH * abs(cost))  # type: ignore[no-any-return]
+        return max(self.options["ftol"] * min(abs(cost), gained), eps * SMOOTH * abs(cost))
 
     def _rounds(self) -> str:
         """Return why no minimum was found, or nothing."""

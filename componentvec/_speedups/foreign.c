@@ -272,18 +272,51 @@ find_extent(Foreign *foreign, PyObject *array, Py_ssize_t extent[2])
     return found;
 }
 
-static bool
-are_apart(Foreign *foreign, PyObject *first, PyObject *second)
-{
-    Py_ssize_t a[2], b[2];
-    return find_extent(foreign, first, a) && find_extent(foreign, second, b) &&
-           (a[0] >= b[1] || b[0] >= a[1]);
-}
-
 static PyObject *
 call_with(PyObject *function, PyObject *args)
 {
     return PyObject_Call(function, args, NULL);
+}
+
+static bool
+takes(Foreign *buffer, PyObject *value, PyObject *shape)
+{
+    return is_real(value) ? takes_number(buffer, value)
+                          : is_alike(buffer, value, shape) && is_unwatched(buffer, value);
+}
+
+static Outcome
+put(Foreign *buffer, PyObject *view, PyObject *value)
+{
+    PyObject *args = PyTuple_Pack(2, view, value), *method = HANDLE(buffer, is_real(value) ? FILL : COPY);
+    PyObject *done = args ? compute(buffer, call_with, method, args) : NULL;
+    Py_XDECREF(args);
+    Py_XDECREF(done);
+    return done ? DONE : FAILED;
+}
+
+/* Write a value that the buffer takes into a view of it, unless it overlaps `around`. */
+static Outcome
+put_apart(Foreign *buffer, PyObject *view, PyObject *around, PyObject *value)
+{
+    Py_ssize_t a[2], b[2];
+    if (is_real(value)) {
+        return put(buffer, view, value);
+    }
+    if (!find_extent(buffer, value, a) || !find_extent(buffer, around, b)) {
+        return PyErr_Occurred() ? FAILED : DECLINED;
+    }
+    if (a[0] >= b[1] || b[0] >= a[1]) {
+        return put(buffer, view, value);
+    }
+    /* It may be the view itself, as after `x.v += 1`. A complex one could be its conjugate, and
+     * an array with no memory, as under `functionalize`, gives its offset for an address. */
+    PyObject *largest = largest_in(buffer, view);
+    if (around != view || a[0] != b[0] || a[1] != b[1] || !largest || PyFloat_AsDouble(largest) < 0) {
+        return DECLINED;
+    }
+    return (double)a[0] > 0x1p40 ? DONE : HANDLE(buffer, CONTEXT) == Py_None ? put(buffer, view, value)
+                                                                             : DECLINED;
 }
 
 Outcome
@@ -291,22 +324,72 @@ write_foreign(Container *x, Table *table, Entry *entry, PyObject *value)
 {
     Foreign buffer;
     Py_ssize_t offset;
-    bool fills = is_real(value);
     PyObject *shape = look_at_buffer(&buffer, x, table, &offset) ? shape_in(&buffer, entry->node) : 0;
-    bool fits = shape && (fills ? takes_number(&buffer, value)
-                                : is_alike(&buffer, value, shape) && is_unwatched(&buffer, value));
-    PyObject *view = fits ? cut_leaf(&buffer, offset, entry, shape) : NULL, *done = NULL;
-    if (view && (fills || are_apart(&buffer, value,
-                                    PyTuple_GET_SIZE(buffer.shape) > 1 ? buffer.array : view))) {
-        PyObject *args = PyTuple_Pack(2, view, value);
-        done = args ? compute(&buffer, call_with, HANDLE(&buffer, fills ? FILL : COPY), args) : 0;
-        Py_XDECREF(args);
+    PyObject *view = shape && takes(&buffer, value, shape) ? cut_leaf(&buffer, offset, entry, shape) : 0;
+    Outcome outcome = PyErr_Occurred() ? FAILED : DECLINED;
+    if (view) {
+        outcome = put_apart(&buffer, view, PyTuple_GET_SIZE(buffer.shape) > 1 ? buffer.array : view, value);
     }
-    Py_XDECREF(done);
     Py_XDECREF(view);
     Py_XDECREF(shape);
     release(&buffer);
-    return done ? DONE : PyErr_Occurred() ? FAILED : DECLINED;
+    return outcome;
+}
+
+/* The index is an integer, or NULL for everything. */
+Outcome
+write_foreign_position(Container *x, Table *table, PyObject *index, PyObject *value)
+{
+    Foreign buffer;
+    Py_ssize_t offset;
+    PyObject *view = NULL, *shape = NULL;
+    if (look_at_buffer(&buffer, x, table, &offset) && x->offset == Py_None) {
+        Py_ssize_t at = index ? PyNumber_AsSsize_t(index, NULL) : 0;
+        Py_ssize_t length = as_length(PyTuple_GET_ITEM(buffer.shape, 0));
+        if (-length <= at && at < length) {
+            view = index ? PyObject_GetItem(buffer.array, index) : Py_NewRef(buffer.array);
+            shape = view ? PyTuple_GetSlice(buffer.shape, index != NULL, PY_SSIZE_T_MAX) : NULL;
+        }
+    }
+    Container *other = (Container *)value;
+    if (shape && PyTuple_GET_SIZE(shape) && is_instance(value, known.vector) &&
+        other->axis == x->axis && other->offset == Py_None) {
+        value = other->buffer;
+    }
+    Py_INCREF(value);
+    Outcome outcome = shape && takes(&buffer, value, shape) ? put_apart(&buffer, view, view, value)
+                                                            : DECLINED;
+    Py_DECREF(value);
+    Py_XDECREF(shape);
+    Py_XDECREF(view);
+    release(&buffer);
+    return PyErr_Occurred() ? FAILED : outcome;
+}
+
+/* Nothing is stored until every value has passed. */
+Outcome
+update_foreign(Container *x, Table *table, Changes *changes)
+{
+    Foreign buffer;
+    Py_ssize_t offset, whole[2], own[2];
+    bool fits = look_at_buffer(&buffer, x, table, &offset) && PyTuple_GET_SIZE(buffer.shape) == 1 &&
+                find_extent(&buffer, buffer.array, whole);
+    for (int i = 0; fits && i < changes->count; i++) {
+        PyObject *value = changes->writes[i].value;
+        fits = takes(&buffer, value, changes->writes[i].shape) &&
+               (is_real(value) ||
+                (find_extent(&buffer, value, own) && (own[0] >= whole[1] || whole[0] >= own[1])));
+    }
+    Outcome outcome = fits ? DONE : PyErr_Occurred() ? FAILED : DECLINED;
+    for (int i = 0; outcome == DONE && i < changes->count; i++) {
+        Entry entry = {.node = changes->writes[i].shape, .start = changes->writes[i].start,
+                       .size = changes->writes[i].size};
+        PyObject *view = cut_leaf(&buffer, offset, &entry, entry.node);
+        outcome = view ? put(&buffer, view, changes->writes[i].value) : FAILED;
+        Py_XDECREF(view);
+    }
+    release(&buffer);
+    return outcome;
 }
 
 /* Computing */

@@ -165,6 +165,7 @@ pack_out(PyObject *out, PyObject *values, PyObject *shapes)
     return done ? Py_NewRef(out) : NULL;
 }
 
+FUNCTION(copy, 1, copy_vector(args[0]))
 FUNCTION(gather, 2, gather(args[0], args[1]))
 FUNCTION(infer, 3, infer(args[0], args[1], args[2]))
 FUNCTION(pack, 3, pack(args[0], args[1], args[2]))
@@ -178,6 +179,7 @@ FUNCTION(snapshot, 2, snapshot(args[0], args[1]))
 static PyMethodDef functions[] = {
     {"install", py_install, METH_VARARGS, NULL},
     {"adopt", py_adopt, METH_O, NULL},
+    FASTCALL(copy),
     FASTCALL(gather),
     FASTCALL(infer),
     FASTCALL(pack),

@@ -69,7 +69,13 @@ write_position(Container *x, Table *table, PyObject *index, PyObject *value)
 {
     Span span;
     Py_ssize_t offset, at;
-    PyArrayObject *buffer = is_plain_index(x, table, index) ? buffer_of(x, table, &offset) : NULL;
+    if (!is_plain_index(x, table, index)) {
+        return DECLINED;
+    }
+    PyArrayObject *buffer = buffer_of(x, table, &offset);
+    if (x->backend != known.numpy && (PyLong_CheckExact(index) || is_everything(index))) {
+        return write_foreign_position(x, table, is_everything(index) ? NULL : index, value);
+    }
     if (buffer == NULL || !PyArray_ISWRITEABLE(buffer)) {
         return DECLINED;
     }

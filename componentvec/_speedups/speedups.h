@@ -254,6 +254,17 @@ METHOD(setitem);
 
 /* updating.c */
 
+#define MAX_WRITES 32
+
+typedef struct {
+    int count;
+    struct {
+        Py_ssize_t start, size;
+        PyObject *shape, *value; /* the value is owned */
+    } writes[MAX_WRITES];
+} Changes;
+
+PyObject *copy_vector(PyObject *x);
 PyObject *update(PyObject *x, PyObject *tree, PyObject *named);
 PyObject *replace(PyObject *x, PyObject *tree, PyObject *named);
 
@@ -285,6 +296,8 @@ extern const Method OPERATORS[];
 PyObject *read_foreign(Container *x, Table *table, Entry *entry);
 PyObject *index_foreign(Container *x, Table *table, PyObject *index);
 Outcome write_foreign(Container *x, Table *table, Entry *entry, PyObject *value);
+Outcome write_foreign_position(Container *x, Table *table, PyObject *index, PyObject *value);
+Outcome update_foreign(Container *x, Table *table, Changes *changes);
 PyObject *operate_foreign(binaryfunc function, PyObject *left, PyObject *right, bool in_place);
 METHOD(torch_function);
 

@@ -1,16 +1,7 @@
-/* `update` and `replace`, where each key is the path of a leaf, or of a group with such a dict. */
+/* `copy`, `update` and `replace`. Each key is the path of a leaf, or of a group with such a dict. */
 #include "speedups.h"
 
-#define MAX_WRITES 32
 #define MAX_DEPTH 8
-
-typedef struct {
-    int count;
-    struct {
-        Py_ssize_t start;
-        PyObject *shape, *value; /* the value is owned */
-    } writes[MAX_WRITES];
-} Changes;
 
 /* Follow a path's names as they are written, and add up where it starts. */
 static Entry *
@@ -53,6 +44,7 @@ collect(Changes *changes, Table *table, Py_ssize_t offset, PyObject *tree, int d
             return false;
         }
         changes->writes[changes->count].start = start;
+        changes->writes[changes->count].size = entry->size;
         changes->writes[changes->count].shape = entry->node;
         changes->writes[changes->count++].value = Py_NewRef(value);
     }
@@ -87,17 +79,21 @@ update(PyObject *self, PyObject *tree, PyObject *named)
 {
     Container *x = (Container *)self;
     Table *table = is_instance(self, known.vector) ? layout_of(x) : NULL;
-    Py_ssize_t offset;
+    Py_ssize_t offset = 0;
     PyArrayObject *buffer = table ? buffer_of(x, table, &offset) : NULL;
     /* Where values share their memory, the order of the writes would matter. */
-    if (buffer == NULL || !PyArray_ISWRITEABLE(buffer) || !PyArray_ISONESEGMENT(buffer)) {
+    if (buffer ? !PyArray_ISWRITEABLE(buffer) || !PyArray_ISONESEGMENT(buffer)
+               : table == NULL || x->backend == known.numpy) {
         return NULL;
     }
+    offset = buffer ? offset : 0;
     Changes changes;
     changes.count = 0;
     bool is_plain = (tree == Py_None || collect(&changes, table, offset, tree, 0)) &&
                     collect(&changes, table, offset, named, 0);
-    Outcome outcome = is_plain ? apply(&changes, buffer) : DECLINED;
+    Outcome outcome = !is_plain ? DECLINED
+                      : buffer  ? apply(&changes, buffer)
+                                : update_foreign(x, table, &changes);
     while (changes.count) {
         Py_DECREF(changes.writes[--changes.count].value);
     }
@@ -119,4 +115,16 @@ replace(PyObject *self, PyObject *tree, PyObject *named)
     Py_XDECREF(copy);
     Py_XDECREF(data);
     return changed;
+}
+
+PyObject *
+copy_vector(PyObject *self)
+{
+    Container *x = (Container *)self;
+    PyObject *data = Py_IS_TYPE(self, known.vector) ? data_of(x) : NULL;
+    PyObject *copy = data ? PyArray_NewCopy((PyArrayObject *)data, NPY_CORDER) : NULL;
+    PyObject *found = copy ? wrap(copy, x->axis, layout_of(x)) : NULL;
+    Py_XDECREF(copy);
+    Py_XDECREF(data);
+    return found;
 }

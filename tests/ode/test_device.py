@@ -16,6 +16,8 @@ METHODS = pytest.mark.parametrize("method", ["RK45", "DOP853", "RKC"])
 def place(working):
     if not working.mutable:
         pytest.skip("engine='device' does not take JAX")
+    if working.label == "cupy-stand-in":
+        pytest.skip("the stand-in for CuPy has too few functions for a solver")
     return working
 
 

@@ -12,6 +12,8 @@ import componentvec as cv
 def place(working):
     if not working.mutable:
         pytest.skip("engine='device' does not take JAX")
+    if working.label == "cupy-stand-in":
+        pytest.skip("the stand-in for CuPy has too few functions for a solver")
     return working
 
 

@@ -17,6 +17,7 @@ FIRST_LOOK = 200
 #: One that has this many steps left, and is not speeding up, would never end.
 ENDLESS = 1e8
 
+_TOO_SHORT = "Required step size is less than spacing between numbers."
 _STIFF = (
     "The problem is stiff, and RK45 would need about {:.0e} more steps. For diffusion, "
     "pass method='RKC'. Otherwise use method='BDF' on engine='scipy', or 'RK45' to wait for it."
@@ -54,7 +55,7 @@ class March:
     ) -> None:
         self.course, self.stepper, self.limit, self.observe = course, stepper, limit, observe
         self.t, self.way = course.span[0], math.copysign(1, course.span[1] - course.span[0])
-        self.h = self.steps = self.done = 0
+        self.h, self.steps, self.done = 0.0, 0, 0
         self.forced = -FIRST_LOOK
         self.seen, self.next_look, self.remaining = self.t, FIRST_LOOK, math.inf
 
@@ -129,6 +130,3 @@ class March:
                 raise Failed(_STIFF.format(self.remaining))
         elif self.remaining > ENDLESS and self.steps > 10 * FIRST_LOOK:
             raise Failed(_CRAWLS)
-
-
-_TOO_SHORT = "Required step size is less than spacing between numbers."

@@ -36,7 +36,7 @@ from .sizes import ResidentSizes, tiny
 from .steppers import Chebyshev, Explicit, Rates, Stepper
 
 OP = "solve_ivp: engine='device'"
-_METHODS = {
+_METHODS: dict[str, Callable[..., Stepper]] = {
     "RK45": partial(Explicit, "RK45"),
     "DOP853": partial(Explicit, "DOP853"),
     "RKC": Chebyshev,
@@ -73,7 +73,8 @@ class DeviceSolve:
             if not options.get(name, 1) > 0:
                 raise ValueError(f"{OP}: {name} must be positive, got {options[name]}")
         refuse_gradients("solve_ivp", {"u0": u0, "args": args, "t_span": t_span, "t_eval": t_eval})
-        self.span = first, last = (*map(float, t_span),)  # type: ignore[assignment]
+        first, last = map(float, t_span)
+        self.span = first, last
         self.times, _ = read_times(t_eval, first, last)
         self.resident = resident = Resident(u0, OP)
         self.fun, self.args, self.inplace, self.options = fun, args, inplace, options

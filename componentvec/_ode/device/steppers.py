@@ -113,6 +113,7 @@ class Explicit(Stepper):
         self.rows = resident.zeros(1 + table.shape[1])
         self.y, self.slope = self.rows[0], self.rows[1]
         self.y[...] = resident.start
+        self.sums: Any = None
         self._stages = [
             (self.weights[i : i + 1, : i + 2], self.rows[: i + 2], self.rows[i + 2])
             for i in range(len(self.times))
