@@ -23,9 +23,9 @@ from .._backends import Array
 from . import poles
 from .engines.budget import Budget
 from .engines.problem import Problem, standing_still
-from .sizes import SLIP, SPREAD, Sizes, spread_rows
+from .sizes import LEAST_ATOL, SLIP, SPREAD, TOO_SMALL, Sizes, spread_rows
 from .times import longest_step
-from .tolerances import Tolerances
+from .tolerances import RTOL, Tolerances
 from .watch import Noisy, Stiff, Watch
 
 #: A pass can follow a trough twelve decades further down.
@@ -163,6 +163,8 @@ class Passes:
         t, states = found["t"], found["y"].T
         ends = [y for y in found["y_events"] or () if len(y)]
         peaks, rtol = sizes.peaks(np.vstack([states, *ends]) if ends else states), watch.rtol
+        if 0 < peaks.max() < LEAST_ATOL / RTOL:
+            return standing_still(self.posed, TOO_SMALL)
         if self.failure and (sizes.floor > SLIP * rtol * np.where(peaks, peaks, np.inf)).any():
             return self.failure  # it has only stepped over a singularity
         if len(t):

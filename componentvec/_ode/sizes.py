@@ -27,6 +27,7 @@ TROUGH = 10
 NOTHING = 1e-30
 #: The engines square a derivative over its `atol`, which must not overflow.
 LEAST_ATOL = 1e-130
+TOO_SMALL = "The whole state is too near zero for any atol. Choose units in which it is larger."
 
 
 class Sizes:

@@ -268,6 +268,11 @@ class Costs(Search):
                 if there.cost == math.inf:
                     return None
                 change[:] = self.differentiator.follow(there.z, there.value, None)[0] - gradient
+                # Over a move that is far too wide for its value, the cost is no parabola.
+                bend = np.where(move, change, 0) @ move
+                miss = there.cost - point.cost - np.where(move, gradient, 0) @ move - bend / 2
+                if abs(miss) > KEPT * abs(bend) + math.sqrt(prober.eps) * abs(point.cost):
+                    return None
         if not np.isfinite(bends := moves @ np.where(moves.any(0), changes, 0).T).all():
             return None
         sizes = np.sqrt(abs(np.diag(bends)))

@@ -32,6 +32,12 @@ class Place(NamedTuple):
     gradient: Array
 
 
+def is_free(place: Place, bounds: tuple[Any, Any]) -> Array:
+    """Return which values the gradient does not press against a bound."""
+    z, _, gradient = place
+    return ((z > bounds[0]) | (gradient < 0)) & ((z < bounds[1]) | (gradient > 0))
+
+
 class Descent:
     """One run. `units` is a number or an array, in which the curvatures should be about alike."""
 
@@ -55,13 +61,10 @@ class Descent:
 
     def _pulls(self) -> Array:
         """Return the gradient, less what only presses on a bound."""
-        z, _, gradient = self.here
         if self.bounds is None:
-            return gradient
-        self.is_free = ((z > self.bounds[0]) | (gradient < 0)) & (
-            (z < self.bounds[1]) | (gradient > 0)
-        )
-        return gradient * self.is_free
+            return self.here.gradient
+        self.is_free = is_free(self.here, self.bounds)
+        return self.here.gradient * self.is_free
 
     def _note_gradient(self, new: int | None) -> None:
         """Put the gradient in its row. Fetch its products, and those of the new pair, at once."""

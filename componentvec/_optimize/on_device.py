@@ -15,18 +15,20 @@ from .._callbacks.resident import Resident
 from .._derivatives.function import UserFunction
 from .._derivatives.prober import REACH
 from .coordinates import Coordinates, spread
-from .lbfgs import Descent, Place
+from .lbfgs import Descent, Place, is_free
 from .loop import ROUNDS, Stopped
 from .naming import wants_result
 from .results import Result
 from .space import space_of
 from .squares import DIRECTIONS
-from .survey import ROUNDINGS, SMOOTH
+from .survey import ROUNDINGS, SMOOTH, STRIDE
 from .units import by_leaf, leaf_sizes, usual_units
 
 OP = "minimize: engine='device'"
 #: SciPy's, but for `gtol`. `ftol` is a share of the cost, or of the gain so far if that is less.
 _OPTIONS = {"maxiter": 15000, "maxfun": 15000, "maxcor": 10, "ftol": 1e-10, "gtol": 0.0}
+#: The values that never had a slope are moved along this many random directions.
+SADDLE_TRIES = 3
 
 
 class OnDevice:
@@ -186,10 +188,11 @@ class OnDevice:
             promises, is_short = self._measure()
             if not math.isfinite(self.here.cost + promises.sum()):
                 return "The function or its gradient is not finite here, or falls without end."
-            rounding = ROUNDINGS * self.resident.eps * abs(self.here.cost)
-            if is_short or promises.sum() <= max(ROUNDINGS * self._floor(), rounding):
-                return ""
-            if _ and before - self.here.cost <= self._floor():
+            least = ROUNDINGS * max(self._floor(), self.resident.eps * abs(self.here.cost))
+            if is_short or promises.sum() <= least:
+                if not self._escape(least):
+                    return ""
+            elif _ and before - self.here.cost <= self._floor():
                 break
         name = label_at(self.space.axis, self.groups[int(promises.argmax())].start)
         return f"The function still falls along {name!r}, or is not smooth, or jac is wrong."
@@ -225,17 +228,58 @@ class OnDevice:
             idle = idle + 1 if is_done else 0
         return False
 
+    def _pulls(self) -> Array:
+        """Return the gradient, less what only presses on a bound."""
+        return self.here.gradient * (1 if self.bounds is None else is_free(self.here, self.bounds))
+
+    def _escape(self, least: float) -> bool:
+        """Move to a point that is lower by more than `least`, if long steps find one.
+
+        Slopes and curvatures show none on a plateau, far down a logarithm, or on a saddle.
+        """
+        resident, z, units = self.resident, self.here.z, self.units
+        # No search would ever get to a minimum at zero.
+        has_vanished = abs(z) < math.sqrt(resident.eps) * (abs(self.first.z) + units)
+        if resident.fetch((has_vanished & (z != 0)).any()):
+            there = self._within_bounds(z * ~has_vanished)
+            self.here = there if there.cost <= self.here.cost else self.here
+        z, downhill = self.here.z, -self._pulls() * units
+        for group in self.groups:
+            way = 0 * z
+            way[group] = downhill[group]
+            if self._stride(way, least):
+                return True
+        is_idle = (self.here.gradient == 0) & (self.first.gradient == 0)
+        if not resident.fetch(is_idle.any()):
+            return False
+        random = np.random.default_rng(0)  # a fixed draw, so that a search repeats
+        ways = (is_idle * resident.upload(random.normal(size=len(z))) for _ in range(SADDLE_TRIES))
+        return any(self._stride(way, least) or self._stride(-way, least) for way in ways)
+
+    def _stride(self, way: Array, least: float) -> bool:
+        """Take ever longer steps until the cost rises. `way` is in the units of the values."""
+        xp, (z, cost, _), best = self.resident.xp, self.here, self.here
+        tops = xp.stack([xp.amax(abs(way)), xp.amax(abs(z / self.units) * (way != 0))])
+        steepest, size = self.resident.fetch(tops)
+        length = self.resident.eps ** (1 / 3) * (size or 1)
+        while steepest > 0 and length <= REACH * max(size, 1):
+            there = self._within_bounds(z + way / steepest * self.units * length)
+            if not there.cost <= best.cost + least:
+                break
+            best, length = there if there.cost < best.cost else best, STRIDE * length
+        self.here = best if best.cost < cost - least else self.here
+        return self.here.cost < cost
+
+    def _within_bounds(self, z: Array) -> Place:
+        return self._evaluate(z if self.bounds is None else self.resident.xp.clip(z, *self.bounds))
+
     def _measure(self) -> tuple[Array, bool]:
         """Find each group's curvature along its gradient, and take new units from them.
 
         Return what a step along each would gain, and whether all are too short to count.
         """
         resident, xp, (z, _, gradient) = self.resident, self.resident.xp, self.here
-        units, eps, pulls = abs(z) * 0 + self.units, resident.eps, gradient
-        if self.bounds is not None:
-            pulls = gradient * (
-                ((z > self.bounds[0]) | (gradient < 0)) & ((z < self.bounds[1]) | (gradient > 0))
-            )
+        units, eps, pulls = abs(z) * 0 + self.units, resident.eps, self._pulls()
         promises, bends, is_short = np.zeros(len(self.groups)), np.zeros(len(self.groups)), True
         for i, group in enumerate(self.groups):
             way = -pulls[group] * units[group]
@@ -249,21 +293,23 @@ class OnDevice:
             if not steepest > 0:
                 promises[i] = steepest
                 continue
-            length = eps ** (1 / 3) * (size or 1)
+            length, slope, bend, square = eps ** (1 / 3) * (size or 1), math.nan, 0.0, 1.0
             for _ in range(6):
                 point = z + 0
                 point[group] += way / steepest * length * units[group]
-                point = point if self.bounds is None else xp.clip(point, *self.bounds)
-                move, there = (point - z)[group], self._evaluate(point)
+                there = self._within_bounds(point)
+                move = (there.z - z)[group]
                 parts = (
                     gradient[group] @ move,
                     (there.gradient - gradient)[group] @ move,
                     ((move / units[group]) ** 2).sum(),
                 )
-                slope, bend, square = resident.fetch(xp.stack(parts))
-                if math.isfinite(there.cost + bend) and (abs(bend) > SMOOTH * -slope or not square):
-                    break
-                length *= REACH if math.isfinite(there.cost + bend) else 1 / REACH
+                found = resident.fetch(xp.stack(parts))
+                if is_finite := math.isfinite(there.cost + found.sum()):
+                    slope, bend, square = found
+                    if abs(bend) > SMOOTH * -slope or not square:
+                        break
+                length *= REACH if is_finite else 1 / REACH
             if square and slope:
                 bends[i] = abs(bend) / square
                 promises[i] = slope * (slope / abs(bend)) / 2 if bend else -slope

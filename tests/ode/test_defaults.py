@@ -501,3 +501,11 @@ def test_a_solve_that_runs_into_a_pole_ends(engine):
     )
     assert_allclose(sol.u.x, [0.5**0.5, np.nan], rtol=1e-6)
     assert sol.nfev < 10**6
+
+
+@pytest.mark.parametrize("engine", ["scipy", "device"])
+def test_a_state_that_is_too_small_for_any_atol_fails(engine):
+    sol = cv.solve_ivp(
+        lambda t, u: -u, (0, 30), {"x": 1e-140}, t_eval=[30], engine=engine, on_failure="nan"
+    )
+    assert (sol.success, "units" in sol.message) == (False, True)

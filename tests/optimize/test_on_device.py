@@ -136,3 +136,25 @@ def test_the_default_engine_says_when_it_cannot_cope():
         cv.least_squares(lambda p: p.x - 1, start)
     with pytest.raises(ValueError, match="krylov"):
         cv.root(lambda p: p.x - 1, start)
+
+
+MISLEADING = {
+    "far down a logarithm": (lambda p: (p.a - 1) ** 2, 1e-9, "float64", [1]),
+    "a plateau": (lambda p: p.a.exp() - 2 * p.a, 50, "float32", [np.log(2)]),
+    "a quartic from afar": (lambda p: (p.a - 1) ** 4, 1e6, "float32", [1]),
+    "a quartic at zero": (lambda p: p.a**4, 1e6, "float64", [0]),
+    "a saddle": (lambda p: (p.a**2 - 1) ** 2, 0, "float64", [-1, 1]),
+}
+
+
+@pytest.mark.parametrize("name", MISLEADING)
+@pytest.mark.parametrize("engine", ["device", "scipy"])
+def test_slopes_that_mislead(tensors, name, engine):
+    cost, a, dtype, minima = MISLEADING[name]
+    found = cv.minimize(
+        lambda p: cost(p) + (p.b - 2) ** 2, tensors.vector({"a": a, "b": 1}, dtype),
+        engine=engine, log=name.endswith("logarithm"),
+    )  # fmt: skip
+    is_right = abs(float(found.x.a) - np.array(minima)).min() < 0.03
+    assert is_right or not found.success
+    assert found.success or (name, engine) == ("a plateau", "scipy")

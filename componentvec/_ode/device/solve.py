@@ -28,7 +28,7 @@ from ..engines.budget import Budget
 from ..engines.problem import FINEST, NOT_FINITE, outcome
 from ..jumps import jump_times
 from ..passes import MAX_PASSES
-from ..sizes import SLIP
+from ..sizes import SLIP, TOO_SMALL
 from ..times import longest_step, onto_jumps, read_times
 from ..tolerances import atol_share, default_rtol
 from .march import Course, Failed, March
@@ -64,7 +64,8 @@ class DeviceSolve:
             k: v for k, v in options.items() if v is not None and (v is not False or k in _OPTIONS)
         }
         if unknown := [name for name in options if name not in _OPTIONS]:
-            raise ValueError(f"{OP} has no {unknown[0]}; it takes {listing(_OPTIONS)}")
+            taken = listing([*_OPTIONS, "max_nfev", "jumps", "on_failure", "progress"])
+            raise ValueError(f"{OP} has no {unknown[0]}; it takes {taken}")
         if method not in (None, *_METHODS):
             raise ValueError(f"{OP} has the methods {listing(_METHODS)}, got {method!r}")
         if t_eval is None:
@@ -151,6 +152,10 @@ class DeviceSolve:
         resident, start, end = self.resident, self.resident.start, stepper.y
         if not resident.fetch(resident.xp.isfinite(end).all()):
             return NOT_FINITE
+        if sizes is not None and 0 < resident.fetch(sizes.peaks.max()) < tiny(
+            resident
+        ) / default_rtol(resident.eps):
+            return TOO_SMALL
         if (
             sizes is None
             or "complex" in resident.place.dtype
