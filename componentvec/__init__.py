@@ -26,6 +26,7 @@ __all__ = [
     "Space",
     "Struct",
     "accelerated",
+    "compile_ivp",
     "differential_evolution",
     "flat_function",
     "flat_rhs",
@@ -70,6 +71,7 @@ if _TYPE_CHECKING:
     from ._io.save import save
     from ._ode.ensembles.solve import solve_ensemble
     from ._ode.ivp import solve_ivp
+    from ._ode.prebuilt import compile_ivp
     from ._optimize.evolution import differential_evolution
     from ._optimize.least_squares import least_squares
     from ._optimize.minimize import minimize
@@ -93,6 +95,7 @@ else:
         "flat_rhs": "._callbacks.flat",
         "sparse_matrix": "._callbacks.matrices",
         "solve_ivp": "._ode.ivp",
+        "compile_ivp": "._ode.prebuilt",
         "solve_ensemble": "._ode.ensembles.solve",
         "least_squares": "._optimize.least_squares",
         "minimize": "._optimize.minimize",
@@ -105,6 +108,7 @@ else:
     }
     # Pickles name these classes here. They are not for making or importing.
     _STORED = {
+        "CompiledSolver": "._ode.prebuilt",
         "Ensemble": "._ode.ensembles.solve",
         "Field": "._containers.struct",
         "Fit": "._optimize.results",

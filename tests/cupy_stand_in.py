@@ -12,7 +12,7 @@ import subprocess
 import tempfile
 from collections import Counter
 from pathlib import Path
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 
@@ -23,6 +23,9 @@ _current = [0]
 
 class Device:
     __hash__ = None
+    #: Those of an H100.
+    attributes = MappingProxyType({"MultiProcessorCount": 132, "MaxThreadsPerMultiProcessor": 2048})
+    mem_info = 80 * 10**9, 80 * 10**9
 
     def __init__(self, id=None):
         self.id = _current[-1] if id is None else id
@@ -235,7 +238,6 @@ class RawKernel:
     START = """
         #include <math.h>
         #define __global__
-        #define __shared__ static
         struct Index { int x; } threadIdx, blockIdx, blockDim;
     """
 

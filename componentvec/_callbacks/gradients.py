@@ -10,7 +10,8 @@ from .._packing.trees import Packed, items_of
 
 NO_AUTODIFF = (
     "this solver runs outside autodiff and jit, which cannot follow it. For a gradient, solve with "
-    "componentvec.torch.odeint or diffrax. In a fit, pass jac='2-point' for finite differences. "
+    "cv.compile_ivp, componentvec.torch.odeint or diffrax. In a fit, pass jac='2-point' for finite "
+    "differences. "
     "If no gradient is wanted, detach it or solve under torch.no_grad()"
 )
 #: How far into nested arguments the search goes. They may contain themselves.

@@ -18,7 +18,7 @@ import numpy as np
 from .._backends import Array
 from .differences import GOLDEN
 from .prober import Prober
-from .tangents import Solve, Tangent, suggested
+from .tangents import Solve, Tangent
 
 _T = TypeVar("_T")
 
@@ -101,7 +101,9 @@ class TangentProber(Prober):
     def least_error(self) -> float:  # type: ignore[override]
         """It is at least that of a forward difference."""
         tangents = self._last.tangents if self._last else []
-        return max((max(tangent.error, math.ulp(1) ** 0.5) for tangent in tangents), default=0.0)
+        return max(
+            (max(tangent.solve.rtol, math.ulp(1) ** 0.5) for tangent in tangents), default=0.0
+        )
 
     def changes(self, z: Array, value: Array, points: Iterable[Array]) -> Array:
         if self._last is None or not np.array_equal(z, self._last.z):
@@ -125,23 +127,22 @@ class _Linearization:
         #: The values that have needed real solves. Those get no more tries.
         self.real = np.zeros(len(z), bool)
 
-        # The directions that served at the last point are likely to serve here.
-        earlier = last.tangents if last and last.z.all() and not last.real.any() else []
+        # The numbers that moved at the last point are likely to move here.
         scouts: list[Solve] = []
-        if not earlier or not all(tangent.has_served for tangent in earlier):
+        if last is None:
             steps = SCOUT * sizes * (1 + np.arange(len(z)) * GOLDEN % 1)
-            there = z + [prober.outward(z, i, step) for i, step in enumerate(steps.tolist())]
+            there = z + prober.outwards(z, steps)
             # Only its solves are of use, and it may fail.
             _, scouts = _listen(lambda: prober.attempt(there, np.empty(0)), lambda i, solve: None)
-            earlier = []
+        earlier = [tangent.places >= 0 for tangent in last.tangents] if last else []
 
         def reply(i: int, solve: Solve) -> Array | None:
-            directions = np.zeros((0, len(solve.numbers)))
-            if i < len(scouts) and scouts[i].graph == solve.graph:
-                directions = suggested(solve, (scouts[i].numbers - solve.numbers) / SCOUT, len(z))
-            elif i < len(earlier) and earlier[i].solve.graph == solve.graph:
-                directions = earlier[i].directions_for(solve)
-            self.tangents.append(Tangent(solve, directions))
+            expected = np.zeros(solve.numbers.shape, bool)
+            if i < len(scouts) and scouts[i].numbers.shape == expected.shape:
+                expected = scouts[i].numbers != solve.numbers
+            elif i < len(earlier) and earlier[i].shape == expected.shape:
+                expected = earlier[i]
+            self.tangents.append(Tangent(solve, expected, len(z)))
             states = self.tangents[-1].states
             return None if states is None else states.copy()  # the function may write to it
 

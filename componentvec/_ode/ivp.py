@@ -18,6 +18,7 @@ from .._warn import warn_caller
 from .device.solve import DeviceSolve
 from .engines.interpolant import Interpolant
 from .posing import Posed, as_tuple, pose
+from .recording import record, with_recording
 from .solution import Solution, name_solution
 
 _V = TypeVar("_V", bound=ComponentVector)
@@ -58,6 +59,7 @@ def solve_ivp(
     method : str, optional
         As in SciPy. By default it is ``"RK45"``, and an implicit method if the problem proves
         stiff. ``"odeint"`` has ``"LSODA"``, and ``"casadi"`` ``"RK45"`` and ``"Rosenbrock"``.
+        Compiled, it also has ``"DOP853"``, which is then the default.
         ``"device"`` has ``"RK45"``, ``"DOP853"`` and, for diffusion, ``"RKC"``.
     t_eval : array, optional
         The times to report, in order. A time may repeat.
@@ -76,7 +78,8 @@ def solve_ivp(
         does with symbols, and then runs no Python during the steps. ``"device"`` takes the steps
         with the state's own library, so that the state never leaves its GPU.
     compile : bool
-        With ``engine="casadi"``, also build the model with the system's C compiler.
+        With ``engine="casadi"``, build the model with the system's C compiler, as `compile_ivp` does.
+        That needs no CasADi.
     jumps : mapping, optional
         For each time, the increments to add to the state, as in ``{12: {"gut": 4}}``, or a
         function ``jump(t, u, *args)`` that returns them.
@@ -127,7 +130,7 @@ def solve_ivp(
         problem, takes_any_start = posed.problem, on_failure in ("nan", "raise")
         if engine == "casadi":
             rhs = RightHandSide(fun, posed.bridge.axis, inplace, _OP)
-            problem = posed.record(problem, rhs, bool(compile))
+            problem = with_recording(problem, record(problem, rhs))
         if progress:
             with timing(problem.fun, True, problem.span) as timed:
                 found = posed.solve(problem._replace(fun=timed), takes_any_start=takes_any_start)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,18 +17,35 @@ from .engines import odeint
 from .engines.interpolant import SAME_TIME, Interpolant
 from .engines.problem import NOT_FINITE, Problem, all_finite, interior, outcome, standing_still
 
-#: Gives the state after a jump, from the state before it and the user's `args`.
-Jump = Callable[[Array, tuple[Any, ...]], Array]
 _OP = "solve_ivp: jumps"
 #: The most of a piece that one step of LSODA or BDF may cross. Any share short of all would do.
 _STRIDE = 0.6
 
 
-def read_jumps(jumps: Any, problem: Problem, bridge: Bridge) -> dict[float, list[Jump]]:
-    """Return the times in order, each with the functions that give the state after its jumps."""
+class Jump(NamedTuple):
+    #: As the user gave them.
+    time: float
+    given: Any
+    #: The increments, unless a function gives them.
+    added: Array | None
+    bridge: Bridge
+
+    def __call__(self, y: Array, args: tuple[Any, ...]) -> Array:
+        """Return the state after the jump."""
+        if self.added is not None:
+            return y + self.added
+        tree = self.given(self.time, self.bridge.argument(y), *args)
+        return y + _increments(self.time, tree, self.bridge)
+
+
+def read_jumps(
+    jumps: Any, span: tuple[float, float], t_eval: Any, bridge: Bridge
+) -> dict[float, list[Jump]]:
+    """Return the times in order, each with its jumps."""
     found: dict[float, list[Jump]] = {}
-    for meant, time, given in jump_times(jumps, problem.span, problem.t_eval):
-        found.setdefault(meant, []).append(_jump(time, given, problem, bridge))
+    for meant, time, given in jump_times(jumps, span, t_eval):
+        added = None if callable(given) else _increments(time, given, bridge)
+        found.setdefault(meant, []).append(Jump(time, given, added, bridge))
     return found
 
 
@@ -75,32 +91,24 @@ def _time_meant(time: Any, span: tuple[float, float], t_eval: Any) -> float:
     return earliest
 
 
-def _jump(time: float, given: Any, problem: Problem, bridge: Bridge) -> Jump:
-    def increments(tree: Any) -> Array:
-        op = f"solve_ivp: the jump at {time:g}"
-        if not is_record(tree) and by_label(tree, bridge.axis, op, whole=False) is None:
-            got = type(tree).__name__
-            raise TypeError(f"{op} must give a mapping of paths to increments, got {got}")
-        refuse_gradients("solve_ivp", {f"the jump at {time:g}": tree})
-        values = per_value(tree, bridge.axis, 0, op, problem.start.dtype.name)
-        if values.ndim != 1:
-            raise ValueError(
-                f"{op} must not be a batch; in an ensemble, make it a function of args"
-            )
-        return values
-
-    if callable(given):
-        return lambda y, args: y + increments(given(time, bridge.argument(y), *args))
-    return partial(_add, increments(given))
-
-
-def _add(increments: Array, y: Array, args: tuple[Any, ...]) -> Array:
-    return y + increments
+def _increments(time: float, tree: Any, bridge: Bridge) -> Array:
+    op = f"solve_ivp: the jump at {time:g}"
+    if not is_record(tree) and by_label(tree, bridge.axis, op, whole=False) is None:
+        got = type(tree).__name__
+        raise TypeError(f"{op} must give a mapping of paths to increments, got {got}")
+    refuse_gradients("solve_ivp", {f"the jump at {time:g}": tree})
+    values = per_value(tree, bridge.axis, 0, op, bridge.start.dtype.name)
+    if values.ndim != 1:
+        raise ValueError(
+            f"{op} must not be a batch; in an ensemble, make it a function of args, or give a "
+            "list with the jumps of each member"
+        )
+    return values
 
 
 def least_added(jumps: dict[float, list[Jump]]) -> Array | None:
     """Return the least that a jump adds to each value, or zero. A function's is not known."""
-    fixed = [jump.args[0] for some in jumps.values() for jump in some if isinstance(jump, partial)]
+    fixed = [jump.added for some in jumps.values() for jump in some if jump.added is not None]
     if not fixed:
         return None
     amounts = np.abs(fixed)

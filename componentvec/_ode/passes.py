@@ -40,6 +40,7 @@ AFFORDABLE = 2e9
 CALL = 1000
 #: A solve with nearly the same numbers may take this many times the calls.
 REPEAT = 100
+NO_ATOL = "No atol suits the values' sizes, so give one."
 
 
 class Defaults(NamedTuple):
@@ -115,7 +116,7 @@ class Passes:
             if settled is not None:
                 break
         else:
-            settled = standing_still(self.posed, "No atol suits the values' sizes, so give one.")
+            settled = standing_still(self.posed, NO_ATOL)
         settled.update(totals, nfev=int(min(self.calls, self.limit)))
         return settled
 

@@ -15,17 +15,17 @@ from .._callbacks.bridge import Bridge, to_host
 from .._callbacks.flat import right_hand_side
 from .._callbacks.gradients import Results, refuse_gradients
 from .._callbacks.limits import refuse_dense
-from .._callbacks.rhs import RightHandSide
 from .._callbacks.unread import ignores_first_argument
 from .._derivatives import sensitivities
-from .engines import ENGINES, casadi, scipy
+from .engines import ENGINES, compiled, scipy
 from .engines.budget import Budget
 from .engines.problem import NOT_FINITE, Problem, all_finite, standing_still
 from .implicit import jacobian_options, stiff_method
 from .jumps import Jump, least_added, read_jumps, solve_between
 from .passes import Defaults, Passes
+from .recording import check_traced, seeing_inputs
 from .sizes import SAMPLES
-from .times import distinct, longest_step, onto_jumps, read_times, with_samples
+from .times import distinct, onto_jumps, read_times, with_samples
 from .tolerances import Tolerances
 
 _OP = "solve_ivp"
@@ -39,14 +39,8 @@ class Posed(NamedTuple):
     #: The times as the user gave them, and where each is among the problem's, if those differ.
     times: Array | None
     rows: Array | None
-
-    def record(
-        self, problem: Problem, rhs: RightHandSide, compile: bool, varying: Any = None
-    ) -> Problem:
-        """Prepare a problem for the traced engine."""
-        problem = casadi.prepare(problem, rhs, compile, varying)
-        assert problem.traced is not None
-        return _seeing_inputs(problem) if problem.traced.timing.is_continuous else problem
+    #: Whether the compiled solver takes the steps, and settles the defaults.
+    is_compiled: bool
 
     def solve(self, problem: Problem, *, takes_any_start: bool) -> Any:
         """Solve the problem, or one with other numbers. The outcome has the user's times."""
@@ -54,7 +48,7 @@ class Posed(NamedTuple):
             if not (takes_any_start or self.jumps):
                 raise ValueError(f"{_OP}: every value of the start must be finite")
             found = standing_still(problem, NOT_FINITE)
-        elif not self.defaults.are_open or not len(problem.start):
+        elif self.is_compiled or not self.defaults.are_open or not len(problem.start):
             found = self._run(problem)
         elif problem.traced is not None and sensitivities.is_wanted():
             found = self._run_for_sensitivities(problem)
@@ -68,7 +62,7 @@ class Posed(NamedTuple):
         return found
 
     def _run(self, problem: Problem) -> Any:
-        engine = ENGINES[self.defaults.engine]
+        engine = compiled.solve if self.is_compiled else ENGINES[self.defaults.engine]
         return solve_between(engine, problem, self.jumps) if self.jumps else engine(problem)
 
     def _run_for_sensitivities(self, problem: Problem) -> Any:
@@ -130,20 +124,24 @@ def pose(
         given | jacobian(method), None if max_nfev is None else Budget(max_nfev),
     )  # fmt: skip
     if engine != "casadi" and not ignores_first_argument(fun):
-        problem = _seeing_inputs(problem)
+        problem = seeing_inputs(problem)
 
-    read = {} if jumps is None else read_jumps(jumps, problem, bridge)
+    read = {} if jumps is None else read_jumps(jumps, problem.span, times, bridge)
     chooses = method is None and engine != "odeint"
     implicit = stiff_method(engine, bridge.start) if chooses else None
     defaults = Defaults(tolerances, engine, least_added(read), chooses, implicit, jacobian)
     problem = defaults.with_atol(problem, tolerances.filled(1.0))  # until the sizes are known
-    is_sampled = tolerances.follows and math.isfinite(last - first)
+    if engine == "casadi":
+        check_traced(problem, compile)
+    if compile:
+        problem = problem._replace(options=given | {"tolerances": tolerances})
+    is_sampled = tolerances.follows and not compile and math.isfinite(last - first)
     if times is None or not (read or repeats or is_sampled):
-        return Posed(problem, defaults, bridge, read, times, None)
+        return Posed(problem, defaults, bridge, read, times, None, compile)
     solved, rows = distinct(onto_jumps(times, [*read], first, t_eval) if read else times)
     if is_sampled:
         solved, rows = with_samples(solved, rows, SAMPLES, first, last)
-    return Posed(problem._replace(t_eval=solved), defaults, bridge, read, times, rows)
+    return Posed(problem._replace(t_eval=solved), defaults, bridge, read, times, rows, compile)
 
 
 def _refuse_too_large(method: Any, engine: str, options: dict[str, Any], size: int) -> None:
@@ -152,11 +150,6 @@ def _refuse_too_large(method: Any, engine: str, options: dict[str, Any], size: i
     if name in ("BDF", "Radau", "LSODA") or engine == "odeint":
         way_out = "give method='BDF' a jac_sparsity, or use engine='device' with method='RKC'"
         refuse_dense(size * (not is_sparse), size, f"{_OP}: {name or 'LSODA'}", way_out)
-
-
-def _seeing_inputs(problem: Problem) -> Problem:
-    """Limit the steps of a model that depends on the time, unless the user has."""
-    return problem._replace(options={"max_step": longest_step(*problem.span)} | problem.options)
 
 
 def as_tuple(args: Any, op: str) -> tuple[Any, ...]:

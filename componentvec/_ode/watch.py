@@ -29,9 +29,9 @@ OUTGROWN = 1e3
 #: The growth of at most this many values is measured, at a call for each.
 MOST_LOST = 50
 
-_CHATTERS = (
-    "A switch on the state flips at every step near t = {:g}, so the solve would hardly move. Make "
-    "the switch smooth, as np.tanh does for np.sign, or end the solve there with an event."
+CHATTERS = (
+    "A switch on the state flips at every step, so the solve would hardly move. Make the switch "
+    "smooth, as np.tanh does for np.sign, or end the solve there with an event."
 )
 _TOO_LARGE = (
     "The problem is stiff, and RK45 would need about {:.0e} more calls. With {:,} values, pass "
@@ -81,7 +81,7 @@ class Watch:
             return ""
         before, self.remaining = self.remaining, remaining
         if self.must_move and 2 * remaining > before > ENDLESS**1.5:
-            return _CHATTERS.format(t)
+            return CHATTERS
         with np.errstate(all="ignore"):
             return self._judge(t, y, STAGES * pace, remaining)
 
@@ -140,7 +140,7 @@ class Watch:
 
         was, self.was_on_a_switch = self.was_on_a_switch, self._chatters(t, y, shares, noise, step)
         if self.was_on_a_switch:
-            return _CHATTERS.format(t) if was and remaining > ENDLESS else ""
+            return CHATTERS if was and remaining > ENDLESS else ""
 
         nudge = max(NUDGE, math.sqrt(self.eps)) * shares * abs(y)
         if remaining <= self.patience or step * self._fastest_rate(t, y, here, nudge) < STIFF:

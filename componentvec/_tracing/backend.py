@@ -12,14 +12,14 @@ from .._axis.nodes import Shape
 from .._backends import ARRAY_TYPES, Array, Device
 from .._backends.numpy import NumPy
 from .._dtypes import Kind, number_kind
-from .symbols import Condition, Symbol, Symbols, as_objects, as_symbols, refuse
+from .symbols import Condition, Conditions, Symbol, Symbols, as_objects, as_symbols, refuse
 
 
 class Traced(NumPy):
     """Its arrays hold objects, but stand for doubles. Constants stay in them as plain numbers."""
 
     name = "traced"
-    array_types = frozenset([Symbols, Symbol, Condition])
+    array_types = frozenset([Symbols, Symbol, Conditions, Condition])
     symbolic = True
 
     def dtype_of(self, array: Array) -> str:
@@ -43,7 +43,7 @@ class Traced(NumPy):
     def is_alike(self, value: Any, data: Array) -> bool:
         if type(value) is np.ndarray:
             return value.dtype.kind in "biufO"
-        if isinstance(value, np.generic):
+        if issubclass(type(value), np.generic):
             return number_kind(value) not in (None, Kind.COMPLEX)
         return type(value) in self.array_types or type(value) in (float, int)
 

@@ -24,9 +24,9 @@ from .symbols import (
 )
 
 #: The ufuncs that go on a tape under their own names. All others are spelt with these.
-NUMERIC = """add subtract multiply divide power negative absolute sqrt exp expm1 log log1p sin cos
-    tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh hypot maximum minimum
-    fmax fmin sign floor ceil remainder""".split()
+NUMERIC = """add subtract multiply divide power negative absolute sqrt exp expm1 log log2 log10 log1p
+    sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh hypot maximum
+    minimum fmax fmin sign floor ceil remainder""".split()
 LOGICAL = """less less_equal greater greater_equal equal not_equal logical_and logical_or
     logical_not""".split()
 _MAX_EXPONENT = 2**31  # beyond it, an integer is an input like any other number
@@ -111,8 +111,6 @@ UFUNCS |= {
     np.square: lambda a: a**2,
     np.reciprocal: lambda a: a**-1,
     np.exp2: lambda a: 2.0**a,
-    np.log2: lambda a: np.log(a) / math.log(2),
-    np.log10: lambda a: np.log(a) / math.log(10),
     np.logaddexp: _logaddexp,
     np.deg2rad: lambda a: a * (math.pi / 180),
     np.radians: lambda a: a * (math.pi / 180),

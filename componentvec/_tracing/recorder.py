@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +12,17 @@ from .._axis.layout import Axis
 from .._backends import NUMPY, Array, backend_of
 from .._backends.base import on_host
 from .._callbacks.rhs import RightHandSide
+from .._containers.constructors import replace
 from .._containers.container import Container, wrap
+from .._packing.trees import is_record
 from . import operations  # noqa: F401
 from .backend import BACKEND
 from .refusals import REASONS, Refusal, quote, users_line
 from .symbols import Symbol, Symbols, node_of
 from .tape import INPUT, MAX_NODES, Graph, Recording, Tape
+
+#: A jump that is a function, and the time that it gets. None stands for a symbol.
+JumpAt = tuple[Callable[..., Any], float | None]
 
 
 class Varying(NamedTuple):
@@ -37,7 +42,12 @@ class Varying(NamedTuple):
 
 
 def record_rhs(
-    rhs: RightHandSide, args: tuple[Any, ...], on_numbers: Callable[[], Any], *, once: bool = False
+    rhs: RightHandSide,
+    args: tuple[Any, ...],
+    on_numbers: Callable[[], Any],
+    *,
+    jumps: Sequence[JumpAt] = (),
+    once: bool = False,
 ) -> Recording:
     """Record the derivative, or raise an error that says which line cannot be recorded and why.
 
@@ -47,13 +57,13 @@ def record_rhs(
     if rhs.axis.size >= MAX_NODES:
         raise _error(rhs, Refusal("size"))
     args = tuple(map(_on_host, args))
-    first = _run(rhs, args, on_numbers)
+    first = _run(rhs, args, jumps, on_numbers)
     if once:
         return first
-    second = _run(rhs, args, on_numbers)  # nothing else shows a random number
+    second = _run(rhs, args, jumps, on_numbers)  # nothing else shows a random number
     if first.graph != second.graph or first.inputs.tobytes() != second.inputs.tobytes():
         try:  # a tape that ends at the difference stops the function on that line
-            _call(rhs, args, tape := Tape(rhs.axis.size, _first_difference(first, second)))
+            _call(rhs, args, jumps, tape := Tape(rhs.axis.size, _first_difference(first, second)))
         except Exception:
             if tape.refusal is None:
                 raise
@@ -75,10 +85,15 @@ def _on_host(value: Any) -> Any:
     return host if data is value else wrap(host, value._axis, NUMPY, type(value))
 
 
-def _run(rhs: RightHandSide, args: tuple[Any, ...], on_numbers: Callable[[], Any]) -> Recording:
+def _run(
+    rhs: RightHandSide,
+    args: tuple[Any, ...],
+    jumps: Sequence[JumpAt],
+    on_numbers: Callable[[], Any],
+) -> Recording:
     tape = Tape(rhs.axis.size)
     try:
-        outputs = _call(rhs, args, tape)
+        outputs, *jumped = _call(rhs, args, jumps, tape)
     except Exception as error:
         refusal = tape.refusal or (error if isinstance(error, Refusal) else None)
         if refusal is not None:
@@ -87,7 +102,7 @@ def _run(rhs: RightHandSide, args: tuple[Any, ...], on_numbers: Callable[[], Any
     else:
         if tape.refusal is not None:  # the function caught it, and went on some other way
             raise _error(rhs, tape.refusal)
-        return Recording(Graph(tuple(tape.nodes), outputs), np.array(tape.inputs))
+        return Recording(Graph(tuple(tape.nodes), outputs, (*jumped,)), np.array(tape.inputs))
     on_numbers()
     is_mask = isinstance(failure, IndexError) and "ind" in str(failure)
     refusal = Refusal("index" if is_mask else "other", repr(failure))
@@ -95,8 +110,10 @@ def _run(rhs: RightHandSide, args: tuple[Any, ...], on_numbers: Callable[[], Any
     raise _error(rhs, refusal) from failure
 
 
-def _call(rhs: RightHandSide, args: tuple[Any, ...], tape: Tape) -> tuple[int, ...]:
-    """Call the function once, and return the node of each value's derivative."""
+def _call(
+    rhs: RightHandSide, args: tuple[Any, ...], jumps: Sequence[JumpAt], tape: Tape
+) -> list[tuple[int, ...]]:
+    """Call each function once. Return the nodes of the derivative, and of each jump's increments."""
     axis, fun = rhs.axis, getattr(rhs.fun, "py_func", rhs.fun)  # Numba keeps the Python there
     t, *values = [Symbol(tape, node) for node in range(axis.size + 1)]
     state: Array = np.fromiter(values, object, axis.size).view(Symbols)
@@ -110,7 +127,14 @@ def _call(rhs: RightHandSide, args: tuple[Any, ...], tape: Tape) -> tuple[int, .
             rhs.refuse(result)
     else:
         derivative = rhs.flatten(fun(t, u, *args), state)
-    return tuple([node_of(value, tape) for value in derivative.tolist()])
+    results = [derivative]
+    for jump, time in jumps:
+        tree = jump(t if time is None else time, u, *args)
+        if not is_record(tree):
+            got = type(tree).__name__
+            raise TypeError(f"a jump must give a mapping of paths to increments, got {got}")
+        results.append(replace(wrap(BACKEND.zeros_like(state), axis, BACKEND), tree)._data)
+    return [tuple([node_of(value, tape) for value in result.tolist()]) for result in results]
 
 
 def _first_difference(first: Recording, second: Recording) -> int:

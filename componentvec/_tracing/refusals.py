@@ -35,8 +35,8 @@ REASONS = {
     ),
     "operand": "only real numbers can be recorded, and this is {what}. Use real NumPy arrays",
     "gradient": (
-        "autodiff follows this value, and cannot follow a solve. Detach it, or in a fit pass "
-        "jac='2-point'"
+        "autodiff follows this value, and would lose it here. For its gradient, put it in a vector "
+        "in the args of compile_ivp. Otherwise detach it, or in a fit pass jac='2-point'"
     ),
     "sum of conditions": (
         "+ between conditions means `or` in NumPy and a count in Python. Write a | b, or 1 * a + b"
@@ -46,6 +46,10 @@ REASONS = {
         "numbers with 1 * a"
     ),
     "logic": "&, |, ^ and ~ take conditions. Put each comparison in brackets: (a < x) & (x < b)",
+    "store": (
+        "the result of a comparison holds only true and false. To store numbers, begin with "
+        "1.0 * (a > b)"
+    ),
     "kept": (
         "this value was kept from an earlier call. The function must depend on its arguments "
         "alone, so make what it remembers a part of the state"

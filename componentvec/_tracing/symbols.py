@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NoReturn
@@ -111,7 +110,7 @@ def _call_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **options
         arrays[0] = np.asarray(_counted(arrays[0]), object)
     found = getattr(ufunc if ufunc is np.matmul else _on_objects(ufunc), method)(*arrays, **options)
     if out is None:
-        return as_symbols(found)
+        return _as_result(found)
     out[...] = found if mask is True else np.where(mask, found, out)
     return out
 
@@ -134,9 +133,15 @@ def _call_function(self: Any, function: Any, types: Any, args: Any, options: Any
     if function not in FUNCTIONS:
         refuse([self], "function", f"{function.__module__}.{function.__name__}")
     if (stand_in := FUNCTIONS[function]) is not None:
-        return as_symbols(stand_in(*args, **options))
+        return _as_result(stand_in(*args, **options))
     args, options = _as_arrays(args), {name: _as_arrays(v) for name, v in options.items()}
-    return as_symbols(np.empty(0).__array_function__(function, (np.ndarray,), args, options))
+    return _as_result(np.empty(0).__array_function__(function, (np.ndarray,), args, options))
+
+
+def _as_result(value: Any) -> Any:
+    found = as_symbols(value)
+    is_logical = type(found) is Symbols and found.size and are_conditions(found)
+    return found.view(Conditions) if is_logical else found
 
 
 def _as_arrays(value: Any) -> Any:
@@ -169,6 +174,8 @@ class Symbol:
     __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)
     __array_ufunc__, __array_function__ = _call_ufunc, _call_function
     __iter__ = None
+    # `isinstance` asks this too, so a function takes the branch that it would take on numbers.
+    __class__ = property(lambda _: np.float64)  # type: ignore[assignment]
 
     def __neg__(self) -> Symbol:
         return Symbol(self.tape, self.tape.push(("negative", self.node)))
@@ -220,7 +227,6 @@ def _add_attributes() -> None:
 
 
 _add_attributes()
-numbers.Real.register(Symbol)  # which `np.isscalar` asks too
 _REFLECTED = {
     np.add: Symbol.__radd__, np.subtract: Symbol.__rsub__,
     np.multiply: Symbol.__rmul__, np.divide: Symbol.__rtruediv__,
@@ -231,6 +237,7 @@ class Condition(Symbol):
     """The result of a comparison, which is 0 or 1."""
 
     __slots__ = ()
+    __class__ = property(lambda _: np.bool_)  # type: ignore[assignment]
     __add__, __radd__ = _operator(np.add), _operator(np.add, True)
     __mul__, __rmul__ = _operator(np.multiply), _operator(np.multiply, True)
 
@@ -273,6 +280,19 @@ class Symbols(np.ndarray[Any, Any]):
 
     def clip(self, min: Any = None, max: Any = None) -> Any:  # type: ignore[override]
         return np.clip(self, min, max)
+
+
+class Conditions(Symbols):
+    """What would be a boolean array, and would turn any number that is stored in it into 0 or 1."""
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        for item in as_objects(value).flat:
+            if not is_condition(item) and (isinstance(item, Symbol) or item not in (0, 1)):
+                refuse([self, value], "store")
+        super().__setitem__(index, value)
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
 
 
 def as_objects(value: Any) -> Any:
@@ -321,7 +341,7 @@ def _on_objects(ufunc: np.ufunc) -> Any:
 def _count(value: Any) -> Any:
     if type(value) is Condition:
         return Symbol(value.tape, value.node)
-    return int(value) if isinstance(value, np.bool_) else value
+    return int(value) if type(value) is np.bool_ else value
 
 
 #: Turns conditions into the numbers 0 and 1, which a sum adds up.

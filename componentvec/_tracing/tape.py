@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from enum import IntFlag
-from typing import NamedTuple, NoReturn
+from collections.abc import Container, Iterable, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 from .._backends import Array
 from .refusals import Refusal
@@ -13,33 +12,60 @@ from .refusals import Refusal
 MAX_NODES = 200_000
 
 #: The name of an operation and its operands. The name is a NumPy ufunc's, unless `Graph` lists it.
-Node = tuple[str, *tuple[int, ...]]
+Node = tuple[str, *tuple[Any, ...]]
 TIME: Node = ("time",)
 STATE: Node = ("state",)
 INPUT: Node = ("input",)
 
+COMPARISONS = frozenset("less less_equal greater greater_equal equal not_equal".split())
 #: Operations whose result can jump. Their derivative is zero, which hides the effect of the jump.
-SWITCHES = frozenset(
-    """less less_equal greater greater_equal equal not_equal sign floor ceil remainder
-    arctan2""".split()
-)
+SWITCHES = COMPARISONS | {"sign", "floor", "ceil", "remainder", "arctan2"}
 #: Operations that make only polynomials, which have no narrow feature for a step to pass over.
 _POLYNOMIAL = frozenset(["add", "subtract", "multiply", "negative"])
 
 
-class Source(IntFlag):
-    """What a node depends on."""
-
-    TIME = 1
-    STATE = 2
-    INPUT = 4
+def operands_of(node: Node) -> tuple[int, ...]:
+    if node[0] in ("constant", "argument"):
+        return ()
+    return node[1:2] if node[0] == "integer_power" else node[1:]
 
 
-class Switch(NamedTuple):
-    node: int
-    source: Source
-    #: The positions, among the inputs, of those that it depends on.
-    inputs: frozenset[int]
+def ancestors(nodes: Sequence[Node], some: Iterable[int]) -> set[int]:
+    """Return these nodes, and all that they depend on."""
+    seen = set(some)
+    waiting = list(seen)
+    while waiting:
+        new = set(operands_of(nodes[waiting.pop()])) - seen
+        seen |= new
+        waiting += new
+    return seen
+
+
+def descendants(nodes: Sequence[Node], some: Iterable[int]) -> set[int]:
+    """Return these nodes, and all that depend on them."""
+    found = set(some)
+    for i, node in enumerate(nodes):
+        if not found.isdisjoint(operands_of(node)):
+            found.add(i)
+    return found
+
+
+def in_order(nodes: Sequence[Node], wanted: Sequence[int], known: Container[int]) -> list[int]:
+    """Return what is needed besides the `known` nodes. The longest chain of an operation's operands
+    comes first, so that few values wait to be used.
+    """
+    order: list[int] = []
+    depths: list[int] = []
+    for node in nodes:
+        depths.append(1 + max([depths[j] for j in operands_of(node)], default=0))
+    seen, waiting = set(), list(reversed(wanted))
+    while waiting:
+        if (i := waiting.pop()) < 0:
+            order.append(~i)
+        elif i not in seen and i not in known:
+            seen.add(i)
+            waiting += ~i, *sorted(operands_of(nodes[i]), key=depths.__getitem__)
+    return order
 
 
 class Graph(NamedTuple):
@@ -51,53 +77,37 @@ class Graph(NamedTuple):
     - ``("where", condition, a, b)``, where any condition but zero is true;
     - ``("integer_power", a, n)``, whose `n` is the exponent itself, and no node;
     - ``("reached", a, b)``, which is ``a >= b`` where the result does not jump, so is no switch.
+
+    Derivatives add some more, which `algebra` lists.
     """
 
     nodes: tuple[Node, ...]
     #: The node of each value's derivative.
     outputs: tuple[int, ...]
+    #: For each jump that is a function, the node of each value's increment.
+    jumps: tuple[tuple[int, ...], ...] = ()
 
     @property
     def size(self) -> int:
         return len(self.outputs)
 
-    def switches(self) -> list[Switch]:
+    def switches(self) -> list[int]:
         """Return the comparisons and other jumps that reach the outputs."""
-        positions = {i: k for k, i in enumerate(i for i, n in enumerate(self.nodes) if n == INPUT)}
-        found = []
-        for i in sorted(self.ancestors(self.outputs)):
-            if self.nodes[i][0] in SWITCHES:
-                behind = self.ancestors((i,))
-                inputs = frozenset(positions[j] for j in behind if j in positions)
-                source = Source.INPUT if inputs else Source(0)
-                source |= Source.TIME if 0 in behind else 0
-                source |= Source.STATE if any(0 < j <= self.size for j in behind) else 0
-                found.append(Switch(i, source, inputs))
-        return found
+        used = ancestors(self.nodes, self.outputs)
+        return [i for i in sorted(used) if self.nodes[i][0] in SWITCHES]
 
     def is_polynomial(self) -> bool:
         """Tell whether the outputs are polynomials in the time and the state."""
-        varying = set(range(1 + self.size))
-        for i in sorted(self.ancestors(self.outputs)):
+        varying = descendants(self.nodes, range(1 + self.size))
+        for i in ancestors(self.nodes, self.outputs) & varying - set(range(1 + self.size)):
             name, *operands = self.nodes[i]
             if name == "integer_power":
-                is_plain = operands.pop() >= 0
+                is_plain = operands[1] >= 0
             else:
                 is_plain = name in _POLYNOMIAL or (name == "divide" and operands[1] not in varying)
-            if not varying.isdisjoint(operands):
-                if not is_plain:
-                    return False
-                varying.add(i)
+            if not is_plain:
+                return False
         return True
-
-    def ancestors(self, nodes: Sequence[int]) -> set[int]:
-        seen, waiting = set(nodes), list(nodes)
-        while waiting:
-            name, *operands = self.nodes[waiting.pop()]
-            new = set(operands[:1] if name == "integer_power" else operands) - seen
-            seen |= new
-            waiting += new
-        return seen
 
 
 class Recording(NamedTuple):

@@ -13,7 +13,7 @@ import pytest
 from ensemble_models import START, YEARS, blowing_up, column, predation, raising, rates, release
 
 import componentvec as cv
-from componentvec._ode.ensembles import host
+from componentvec._ode.ensembles import spreading
 
 slow = pytest.mark.slow
 
@@ -118,7 +118,7 @@ def interrupted():
 
 
 def test_an_executor_holds_only_so_many_chunks(monkeypatch):
-    monkeypatch.setattr(host, "_IN_FLIGHT", 3)
+    monkeypatch.setattr(spreading, "_IN_FLIGHT", 3)
     args = (column("k", range(8, 28)), None)
     with Watched() as pool:
         found = cv.solve_ensemble(raising, (0, 1), START, t_eval=[1], args=args, executor=pool)

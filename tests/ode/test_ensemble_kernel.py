@@ -11,7 +11,6 @@ from nvrtc_compiler import compile_with_nvrtc
 from scipy.special import erf
 
 import componentvec as cv
-from componentvec._ode.engines.casadi import kernel
 
 pytest.importorskip("casadi")
 pytestmark = pytest.mark.slow

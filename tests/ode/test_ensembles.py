@@ -201,7 +201,7 @@ def test_one_recording_serves_only_if_it_computes_the_same(slip, is_shared):
 
     def body(t, u, p):
         calls.append(t)
-        return -p.k * (1 if isinstance(p.k, float) else 1 + slip) * u
+        return -p.k * (1 if type(p.k) is np.float64 else 1 + slip) * u
 
     args = (column("k", range(1, 21)),)
     cv.solve_ensemble(body, (0, 1), START, t_eval=[1], args=args, engine="casadi")
@@ -232,7 +232,7 @@ def test_a_gradient_is_refused(tensors):
         ({"dense_output": True}, "has no dense_output"),
         ({"on_failure": "nan"}, "has no on_failure"),
         ({"t_eval": None}, "give the times"),
-        ({"t_eval": [[1], [1]]}, "all members share t_eval"),
+        ({"t_eval": [[1], [1], [1]]}, "t_eval is for 3 members, but the batch has 2"),
         ({"t_eval": [2]}, "not within"),
         ({"executor": 2}, "concurrent.futures.Executor"),
         ({"args": rates(1)}, r"args=\(p,\)"),

@@ -14,7 +14,7 @@ from scipy.special import expit
 import componentvec as cv
 from benchmarks import pollu
 from componentvec import ComponentVector
-from componentvec._derivatives import sensitivities, tangents
+from componentvec._derivatives import sensitivities
 from componentvec._ode.engines.casadi import differentiable, march
 from examples import lynx_hare
 
@@ -589,9 +589,3 @@ def test_nine_of_pollus_rates_are_barely_determined():
     )  # fmt: skip
     expected = np.linalg.norm(np.linalg.pinv(np.transpose([column(i) for i in range(9)])), axis=1)
     np.testing.assert_allclose((fit.stderr / fit.x).k[:9], expected, rtol=1e-3)
-
-
-def test_numbers_group_if_they_move_in_proportion():
-    numbers = np.array([2, 5, 3, 0, 0, 0, 7, 1.0])
-    moves = np.array([2, 5 * (1 + 1e-9), 3 * (1 + 1e-5), 1, 1, 2, 0, 1])
-    assert tangents._groups(numbers, moves, [7]) == [[0, 1], [2], [3, 4], [5]]

@@ -13,7 +13,9 @@ import pytest
 
 import componentvec as cv
 from componentvec import ComponentVector
-from componentvec._ode.engines.casadi import builds, march
+from componentvec._ode import builds
+from componentvec._ode.compiled import solver
+from componentvec._ode.engines.casadi import march
 
 pytest.importorskip("casadi")
 solve = partial(cv.solve_ivp, engine="casadi", rtol=1e-9, atol=1e-12)
@@ -29,8 +31,10 @@ def decay(t, u, k=1.0):
 @pytest.fixture
 def built(monkeypatch):
     """Starts with no builds, and lists those that are made."""
-    made, integrator = [], builds.integrator
-    monkeypatch.setattr(builds, "integrator", lambda *a: made.append(a) or integrator(*a))
+    made = []
+    for module, name in (march, "Integrator"), (solver, "_Build"):
+        make = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *a, make=make: made.append(a) or make(*a))
     builds._slot.cache_clear()
     return made
 

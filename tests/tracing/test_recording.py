@@ -15,7 +15,6 @@ from componentvec._callbacks.rhs import RightHandSide
 from componentvec._ode.engines.casadi.replay import library, replay
 from componentvec._tracing import operations
 from componentvec._tracing.recorder import record_rhs
-from componentvec._tracing.tape import Source
 
 U0 = ComponentVector(x=0.3, y=-1.2, v=[0.5, -0.7, 1.1, 2.0])
 P = ComponentVector(k=0.7, w=[1, -2, 0.5, 3], A=np.arange(16).reshape(4, 4) / 9 - 1)
@@ -29,7 +28,7 @@ def record(fun, u=U0, args=(), inplace=False):
 
 
 def by_numpy(recording, t, state):
-    (nodes, outputs), unread = recording.graph, iter(recording.inputs)
+    (nodes, outputs, _), unread = recording.graph, iter(recording.inputs)
     values = [t, *state]
     for name, *operands in nodes[len(values) :]:
         if name == "integer_power":
@@ -46,9 +45,10 @@ def check(fun, u=U0, args=(), inplace=False, points=None):
     recording, rhs = record(fun, u, args, inplace), cv.flat_rhs(fun, u.axis, inplace)
     ways = [lambda t, state: by_numpy(recording, t, state)]
     if importlib.util.find_spec("casadi"):
-        model = replay(recording.graph)
-        f = library().Function("f", model[:3], model[3:])
-        ways.append(lambda t, state: f(t, state, recording.inputs).full().ravel())
+        ca, (nodes, outputs, _) = library(), recording.graph
+        given, inputs = ca.SX.sym("y", 1 + u.size), ca.SX.sym("p", len(recording.inputs))
+        f = ca.Function("f", [given, inputs], [replay(nodes, ca.vertsplit(given), inputs, outputs)])
+        ways.append(lambda t, state: f([t, *state], recording.inputs).full().ravel())
     rng = np.random.default_rng(0)
     for t, *state in rng.normal(size=(5, 1 + u.size)) * 1.5 if points is None else points:
         with np.errstate(all="ignore"):

@@ -27,7 +27,7 @@ from .. import poles
 from ..engines.budget import Budget
 from ..engines.problem import FINEST, NOT_FINITE, outcome
 from ..jumps import jump_times
-from ..passes import MAX_PASSES
+from ..passes import MAX_PASSES, NO_ATOL
 from ..sizes import SLIP, TOO_SMALL
 from ..times import longest_step, onto_jumps, read_times
 from ..tolerances import atol_share, default_rtol
@@ -141,7 +141,7 @@ class DeviceSolve:
                 break
             doubted, stepper, march.stepper = out + 0 if reason == "trough" else None, None, None  # type: ignore[assignment]
         else:
-            failure, march.done = "No atol suits the values' sizes, so give one.", 0
+            failure, march.done = NO_ATOL, 0
         out[march.done :] = math.nan
         found = outcome(self.times, out.T, -bool(failure), failure, self.budget.used)
         found.update(u=resident.vector(out), u_events=None)

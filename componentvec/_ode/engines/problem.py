@@ -25,6 +25,7 @@ _SCIPYS = frozenset(
     "events dense_output vectorized first_step min_step jac jac_sparsity lband uband".split()
 )
 NOT_FINITE = "The state is not finite."
+STUCK = "No step was small enough. The solution may blow up, or its derivative may not be finite."
 #: At a singularity, LSODA goes on with steps too short to change the time. This many end it.
 STALL = 1000
 #: A solve that moves the time by so small a part of it is at a singularity.
@@ -40,7 +41,6 @@ class Traced(NamedTuple):
 
     recording: Recording
     timing: Timing
-    compile: bool
 
 
 class Problem(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack
 from typing import Any, Generic, Literal, TypeVar
@@ -11,19 +11,19 @@ from typing import Any, Generic, Literal, TypeVar
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-from ..._backends import NUMPY, Array, backend_of
-from ..._backends.base import on_host
-from ..._callbacks.gradients import refuse_gradients
+from ..._backends import NUMPY, Array
 from ..._callbacks.progress import bar
 from ..._containers.container import wrap
 from ..._containers.vector import ComponentVector
 from ..._packing.trees import is_record
 from ..._public import public
+from ..compiled.kernel import is_on_gpu
 from ..posing import as_tuple
-from .gpu import is_on_gpu, solve_on_gpu
-from .host import solve_on_host
+from ..task import Task
+from ..timetable import Timetable
+from .gpu import solve_on_gpu
+from .host import OnHost
 from .members import OP, read_inputs
-from .task import Task
 
 _V = TypeVar("_V", bound=ComponentVector)
 
@@ -48,7 +48,7 @@ def solve_ensemble(
     method: Any = None,
     inplace: bool = False,
     engine: Literal["scipy", "odeint", "cyrk", "casadi"] = "scipy",
-    jumps: Mapping[Any, Any] | None = None,
+    jumps: Mapping[Any, Any] | Sequence[Mapping[Any, Any]] | None = None,
     executor: Executor | None = None,
     progress: bool = False,
     **options: Any,
@@ -66,13 +66,16 @@ def solve_ensemble(
         The first and the last time.
     u0 : ComponentVector or mapping
         The state at the first time: one for all members, or a batch.
-    t_eval : array
-        The times to report, in order.
+    t_eval : array or list of arrays
+        The times to report, in order. A list, or the rows of an array that is padded with NaN,
+        gives each member its own. A member then ends at its last time.
     args : tuple, optional
         More arguments for every callback. Each member gets its own row of a vector that is a
         batch, and all else is shared. The batch dimensions of these and of `u0` broadcast.
-    method, inplace, engine, jumps : optional
-        As in `solve_ivp`. A jump that differs between members is a function of their `args`.
+    method, inplace, engine : optional
+        As in `solve_ivp`.
+    jumps : mapping or list of mappings, optional
+        As in `solve_ivp`. A list gives each member its own.
     executor : concurrent.futures.Executor, optional
         It gets the members in chunks. Use threads with ``compile=True``, and otherwise processes.
     progress : bool
@@ -84,7 +87,8 @@ def solve_ensemble(
     -------
     Ensemble
         It has the times ``t``; the states ``u``, of shape ``(*batch, len(t), n)``; and ``success``,
-        of shape ``batch``. A member that fails is NaN from there on.
+        of shape ``batch``. A member that fails is NaN from there on. With times of their own,
+        ``t`` has a row for each member, and it and ``u`` are padded with NaN.
 
     Examples
     --------
@@ -98,8 +102,6 @@ def solve_ensemble(
     for name in ("events", "dense_output", "on_failure"):
         if name in options:
             raise TypeError(f"{OP} has no {name}; call solve_ivp for each member that needs it")
-    if t_eval is None:
-        raise ValueError(f"{OP}: the members take different steps, so give the times in t_eval")
     if executor is not None and not isinstance(executor, Executor):
         raise TypeError(
             f"{OP}: executor must be a concurrent.futures.Executor, such as a ProcessPoolExecutor "
@@ -107,15 +109,13 @@ def solve_ensemble(
         )
     if is_record(args):
         raise TypeError(f"{OP}: args must be a tuple, as in args=(p,), got {type(args).__name__}")
-    refuse_gradients(OP, {"t_span": t_span, "t_eval": t_eval})
+    timetable = Timetable.read(t_span, t_eval, jumps, OP)
     inputs = read_inputs(u0, as_tuple(args, OP))
-    times = np.array(on_host(t_eval, library) if (library := backend_of(t_eval)) else t_eval)
-    if times.ndim != 1:
-        raise ValueError(f"{OP}: all members share t_eval, but it has shape {times.shape}")
-    task = Task(fun, tuple(map(float, t_span)), times, method, inplace, engine, jumps, options)
+    inputs = inputs._replace(shape=timetable.batch(inputs.shape, OP))
+    task = Task(OP, fun, timetable, method, inplace, engine, options)
     axis, (backend, device, dtype) = inputs.start._axis, inputs.place
     if not math.prod(inputs.shape):  # no member would show a bad option
-        task.pose(wrap(np.ones(axis.size), axis, NUMPY), inputs.args)
+        task.pose(wrap(np.ones(axis.size), axis, NUMPY), inputs.args, *timetable.entries)
 
     with ExitStack() as stack:
         advance = None
@@ -125,7 +125,7 @@ def solve_ensemble(
         if engine == "casadi" and is_on_gpu(inputs.place):
             states, success = solve_on_gpu(task, inputs, executor, advance)
         else:
-            states, success = solve_on_host(task, inputs, executor, advance)
+            states, success = OnHost(task, inputs, executor).solve(advance)
             states = backend.cast(backend.from_host(states, device), dtype)
             success = backend.from_host(success, device)
-    return Ensemble(t=times.astype(float), u=wrap(states, axis, backend), success=success)
+    return Ensemble(t=timetable.t, u=wrap(states, axis, backend), success=success)

@@ -1,5 +1,5 @@
-"""The traced engine: CasADi takes the steps of a recorded model, so no Python runs during them."""
+"""The traced engine: CasADi interprets a recorded model, so no Python runs during the steps."""
 
-from .engine import prepare, solve
+from .engine import solve
 
-__all__ = ["prepare", "solve"]
+__all__ = ["solve"]

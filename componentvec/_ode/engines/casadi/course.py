@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import math
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from ...._backends import Array
-from ...._tracing.corners import corners
-from ..problem import Problem, interior
+from ...._tracing.corners import MAX_CORNERS, TOO_MANY, next_corner
+from ...._tracing.derivatives import System
+from ...._tracing.tape import INPUT, Graph
+from ...builds import built
+from ..interpolant import SAME_TIME
+from ..problem import interior
+from .replay import hearing_interrupts, library, replay
 
+#: So many periodic corners show how many there will be in all.
+_SAMPLE = 1000
 #: No more times than this are added for `max_step`. `March` splits what is still too long.
 _MOST_ADDED = 4096
 
@@ -18,11 +26,37 @@ _MOST_ADDED = 4096
 Stretch = tuple[Array, tuple[float, float]]
 
 
-def corners_within(problem: Problem, inputs: Array, times: Array) -> Array:
-    """Return a row of corners for each row of inputs."""
-    assert problem.traced is not None
-    (graph, _), timing, _ = problem.traced
-    return corners(graph, timing, inputs, *sorted([times.item(0), times.item(-1)]))
+def corners_within(graph: Graph, inputs: Array, times: Array) -> Array:
+    """Return the corners between the first and the last time."""
+    (first, last), found = (times.item(0), times.item(-1)), list[float]()
+    way, t, distance = 1 if last > first else -1, first, np.empty(1)
+    buffer, run = built(_next_corner, graph, way).buffer()
+    buffer.set_arg(0, memoryview(given := np.append(first, inputs)))
+    buffer.set_res(0, memoryview(distance))
+    while True:
+        reach = SAME_TIME * (max(abs(t), abs(first)) or min(abs(last - first), 1))
+        while True:  # the model's own rounding may put this corner a little further on
+            given[0] = t + way * reach
+            run()
+            if not distance[0] <= reach < abs(last - t):
+                break
+            reach *= 4
+        t += way * (reach + distance.item())
+        if not way * t < way * last:
+            return np.array(found)
+        found.append(t)
+        periodic = len(found) - len(graph.nodes)
+        if periodic > _SAMPLE and periodic * abs(last - first) > MAX_CORNERS * abs(t - first):
+            raise ValueError(f"solve_ivp: {TOO_MANY}")
+
+
+def _next_corner(graph: Graph, way: int) -> Any:
+    ca, x = library(), System(graph)
+    wanted = next_corner(x)
+    nodes = [("constant", way) if node[0] == "argument" else node for node in x.nodes]
+    with hearing_interrupts():
+        t, inputs = ca.SX.sym("t"), ca.SX.sym("p", nodes.count(INPUT))
+        return ca.Function("next", [ca.vertcat(t, inputs)], [replay(nodes, [t], inputs, [wanted])])
 
 
 def course(

@@ -1,4 +1,9 @@
-"""A solve that can also give its sensitivities, for a function that is being differenced."""
+"""An interpreted solve that can also give its sensitivities, for a function that is differenced.
+
+CasADi's own forward mode controls only the error of the states, so from a steady state it returns
+nonsense. Here the sensitivities are more states. Its steps are out of our reach, though. So their
+sizes are known only after a first pass, and real solves must show that no step passed over a ramp.
+"""
 
 from __future__ import annotations
 
@@ -8,40 +13,37 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from ...._backends import Array
-from ...._tracing.tape import Graph, Source
+from ...._derivatives.tangents import FINE
+from ...._tracing.tape import INPUT, Graph, ancestors
+from ...builds import MAX_BUILDS
 from ..budget import Budget
 from ..problem import FINEST, Problem
-from .builds import MAX_BUILDS
 from .integrator import Stepping, scale_for
 from .march import integrate
 
 #: Directions are integrated together while their count times the graph's nodes is at most this.
-#: A compiler then takes up to about ten seconds.
-MAX_WORK = 20_000
-#: While the directions times the inputs are at most this many, every input may move along every
-#: direction. That is a little slower, but one build serves whichever values a fit holds fixed.
-ANY_INPUT = 100
-#: A sensitivity is faint if its `atol` leaves it less than half the digits of the states. It is
-#: then enlarged and integrated again, at most this many times.
-REPEATS = 3
-#: A state is at rest if it moves by less than this many times its tolerance.
-JITTER = 10
-#: What was faint may have been mostly error, so it is enlarged until it has this share of its aim.
-NEARLY = 0.01
-#: A repeat may take this many times the calls so far, beyond `FEW_CALLS`. If it needs more, what
-#: was enlarged is rounding.
+MAX_WORK = 200_000
+#: A sensitivity whose `atol` is this many times what its size asks for is integrated again, at most
+#: this many times.
+FAINT, REPEATS = 100, 3
+#: A repeat may take this many times the calls so far, beyond `FEW_CALLS`. If it needs more, the
+#: sensitivity is only rounding.
 EFFORT, FEW_CALLS = 10, 100_000
+#: An error may be this many times its tolerance, as it is beyond a kink.
+SLACK = 30
+#: A slope that real solves miss by less than this share stands, however fine its tolerance.
+MISS = 1e-3
 
 
 class Differentiable:
-    """The `Solve` of `_derivatives.tangents`."""
+    """The `Solve` of `_derivatives.tangents`, with one member."""
 
     def __init__(self, problem: Problem, times: Array) -> None:
         assert problem.traced is not None
-        self.graph, self.inputs = problem.traced.recording
+        self.graph, inputs = problem.traced.recording
         self.problem, self.times = problem, times
         self.form = self.graph, times.tobytes(), problem.inside
-        self.numbers = np.concatenate([problem.start, self.inputs])
+        self.numbers = np.concatenate([problem.start, inputs])[None]
         self.rtol = max(float(problem.options["rtol"]), FINEST)
 
     @cached_property
@@ -49,94 +51,105 @@ class Differentiable:
         return Stepping.of(self.problem.in_the_end())
 
     @cached_property
+    def fine(self) -> Stepping:
+        method, rtol, scale = self.stepping
+        share = min(FINE / rtol, 1)
+        return Stepping(method, min(rtol, FINE), scale_for(scale * share, self.graph.size))
+
+    @cached_property
     def limit(self) -> float:
         budget = self.problem.in_the_end().budget
         return math.inf if budget is None else budget.limit
 
     @property
-    def scale(self) -> Array:
-        return self.stepping.scale
-
-    @property
     def is_smooth(self) -> bool:
         return _switches(self.graph)[0]
 
-    @property
-    def switching(self) -> list[int]:
-        return _switches(self.graph)[1]
+    def run(self) -> Array | None:
+        return self._states
 
-    @property
-    def may_be_steep(self) -> bool:
-        return not _is_polynomial(self.graph)
+    def run_finely(self, numbers: Array) -> Array | None:
+        return self._run(self.fine, numbers)
 
-    @property
-    def most_directions(self) -> int:
-        return MAX_WORK // len(self.graph.nodes)
+    def follow(self, rows: Array, directions: Array) -> Array:
+        slopes = np.full((len(directions), len(self.times), self.graph.size), np.nan)
+        usable = np.flatnonzero(~directions[:, _switches(self.graph)[1]].any(1))
+        # Each is first made about as long as the numbers that it moves.
+        sizes = abs(self.numbers[0])
+        sizes[: self.graph.size] += self.stepping.scale / self.rtol
+        lengths = 1 / (abs(directions) / np.where(sizes, sizes, 1)).max(1)
+        count = max(MAX_WORK // len(self.graph.nodes), 1)
+        for some in (usable[i : i + count] for i in range(0, len(usable), count)):
+            moves = directions[some] * lengths[some, None]
+            if (found := self._at_their_own_size(moves)) is not None:
+                found[self._are_refuted(moves, found)] = np.nan
+                slopes[some] = found / lengths[some, None, None]
+        return slopes
 
-    def finer(self, rtol: float) -> Differentiable:
-        if rtol >= self.rtol:
-            return self
-        found = Differentiable(self.problem, self.times)
-        scale = scale_for(self.scale * (rtol / self.rtol), self.graph.size)
-        found.rtol, found.stepping = rtol, Stepping(self.stepping.method, rtol, scale)
-        found.limit = self.limit * (self.rtol / rtol) ** (1 / 3)  # as steps grow at low order
-        return found
+    @cached_property
+    def _states(self) -> Array | None:
+        return self._run(self.stepping, self.numbers)
 
-    def run(self, move: Array | None = None) -> Array | None:
-        numbers = self.numbers if move is None else self.numbers + move
-        start, inputs = numbers[: self.graph.size], numbers[self.graph.size :]
-        budget = Budget(self.limit)
-        found = integrate(self.problem, self.stepping, (), self.times, start, inputs, budget)
-        return self._whole(found[0])
+    def _run(self, stepping: Stepping, numbers: Array) -> Array | None:
+        start, inputs = np.split(numbers[0], [self.graph.size])
+        budget = Budget(self.limit * (self.rtol / stepping.rtol) ** (1 / 3))  # as at low order
+        states, _ = integrate(self.problem, stepping, (), self.times, start, inputs, budget)
+        return states[None] if self._is_whole(states) else None
 
-    def follow(self, directions: Array) -> tuple[Array, Array] | None:
-        """Each sensitivity has its state's tolerances, so a direction's length sets its digits."""
-        size, full = self.graph.size, 1 / self.rtol
-        starts = abs(directions[:, :size] / self.scale).max(1)
-        factors = np.maximum(np.divide(full, starts, out=np.ones_like(starts), where=starts > 0), 1)
-        found, limit, enlarged = None, self.limit, np.zeros(len(directions), bool)
+    def _is_whole(self, states: Array) -> bool:
+        return len(states) == len(self.times) and bool(np.isfinite(states).all())
+
+    def _at_their_own_size(self, directions: Array) -> Array | None:
+        size, found, limit = self.graph.size, None, self.limit
+        (start, inputs), moves = np.split(self.numbers[0], [size]), directions[:, size:]
+        pattern = tuple(tuple(row.nonzero()[0].tolist()) for row in moves)
+        start, inputs = np.append(start, directions[:, :size]), np.append(moves[moves != 0], inputs)
+        scales = np.tile(self.stepping.scale, (1 + len(directions), 1))
         for _ in range(1 + REPEATS):
-            states, calls = self._integrate(directions * factors[:, None], limit)
-            if states is None:
+            stepping = self.stepping._replace(scale=scale_for(scales.ravel(), scales.size))
+            states, calls = integrate(
+                self.problem, stepping, pattern, self.times, start, inputs, Budget(limit)
+            )
+            if not self._is_whole(states):
                 break
-            found = states[:, 0], states[:, 1:].transpose(0, 2, 1) / factors
-            scaled = states / self.scale
-            heights = abs(scaled).max(0)
-            peaks, wanted = heights[1:].max(1), min(heights[0].max(), full) or full
-            faint = (peaks > 0) & (peaks < np.where(enlarged, NEARLY * wanted, math.sqrt(wanted)))
-            if faint.any():  # a state that moves gets steps that suit its sensitivities too
-                is_at_rest = np.ptp(scaled[:, 0], axis=0) < JITTER * (1 + self.rtol * heights[0])
-                # An explicit method is also unstable at the steps that only other states ask for.
-                is_explicit = self.stepping.method == "RK45"
-                faint &= is_at_rest[heights[1:].argmax(1)] if is_explicit else is_at_rest.all()
-            if not faint.any():
+            found = states.reshape(len(states), -1, size)[:, 1:].transpose(1, 0, 2)
+            shares = self.rtol * (abs(found).max(1) / scales[1:]).max(1)
+            if not (is_faint := (shares > 0) & (FAINT * shares < 1)).any():
                 break
-            enlarged |= faint
-            with np.errstate(over="ignore"):
-                factors[faint] *= wanted / peaks[faint]
+            scales[1:][is_faint] *= shares[is_faint, None] / FAINT
             limit = min(limit, EFFORT * calls + FEW_CALLS)
         return found
 
-    def _integrate(self, directions: Array, limit: float) -> tuple[Array | None, int]:
-        """Return the states and then each sensitivity, for each time, and the calls."""
-        count, size = len(directions), self.graph.size
-        moves = directions[:, size:]
-        may_move = (
-            np.ones(moves.shape, bool) if count == 1 or moves.size <= ANY_INPUT else moves != 0
-        )
-        states, calls = integrate(
-            self.problem,
-            self.stepping._replace(scale=np.tile(self.scale, 1 + count)),
-            tuple(tuple(row.nonzero()[0].tolist()) for row in may_move),
-            self.times,
-            np.concatenate([self.problem.start, directions[:, :size].ravel()]),
-            np.concatenate([self.inputs, moves[may_move]]),
-            Budget(limit),
-        )
-        return self._whole(states.reshape(len(states), 1 + count, size)), calls
+    def _are_refuted(self, directions: Array, slopes: Array) -> Array:
+        """Tell along which directions real solves change otherwise.
 
-    def _whole(self, states: Array) -> Array | None:
-        return states if len(states) == len(self.times) and np.isfinite(states).all() else None
+        A narrow ramp is a step in a state's rate, which error control finds. In that of a
+        sensitivity it is a spike, on which no step need land.
+        """
+        if _is_polynomial(self.graph) or self._states is None:
+            return np.zeros(len(directions), bool)
+        heights, widest = abs(self._states[0]).max(0), np.cbrt(self.fine.rtol)
+        noise = widest**2 * heights + SLACK * (self.fine.scale + widest * self.stepping.scale)
+        # No number changes by more than a small share of itself, nor does a state that has a size.
+        rates = abs(slopes).max(1) / np.where(heights > noise, heights, np.inf)
+        steps = widest / np.maximum(rates.max(1), 1)
+
+        def agrees(shares: Array, middle: Array | None = None) -> bool:
+            move = shares @ directions
+            ahead, behind = (self.run_finely(self.numbers + way * move) for way in (1, -1))
+            if ahead is None or behind is None:
+                return False
+            change = (ahead - behind)[0] / 2
+            allowed = noise + max(MISS, SLACK * self.rtol) * abs(change).max(0)
+            if middle is not None:  # on a kink, the slope of either side will do
+                allowed += abs(behind + change - middle)[0].max(0)
+            return bool((abs(change - np.tensordot(shares, slopes, 1)) <= allowed).all())
+
+        # Unequal shares, so that the effects of two directions do not cancel.
+        if agrees(steps * np.geomspace(1, 0.6, len(steps))):
+            return np.zeros(len(directions), bool)
+        middle = self.run_finely(self.numbers)
+        return np.array([not agrees(shares, middle) for shares in np.diag(steps)])
 
 
 _is_polynomial = lru_cache(MAX_BUILDS)(Graph.is_polynomial)
@@ -144,6 +157,7 @@ _is_polynomial = lru_cache(MAX_BUILDS)(Graph.is_polynomial)
 
 @lru_cache(MAX_BUILDS)
 def _switches(graph: Graph) -> tuple[bool, list[int]]:
-    switches = graph.switches()
-    inputs = {graph.size + i for switch in switches for i in switch.inputs}
-    return not any(Source.STATE in switch.source for switch in switches), sorted(inputs)
+    """Return whether no switch depends on the state, and the numbers that move one."""
+    behind = ancestors(graph.nodes, graph.switches())
+    inputs = enumerate((i for i, node in enumerate(graph.nodes) if node == INPUT), graph.size)
+    return behind.isdisjoint(range(1, 1 + graph.size)), [k for k, i in inputs if i in behind]

@@ -13,8 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...._backends import Array
+from ...._tracing.derivatives import Linear, Pattern, System
+from ...._tracing.elimination import eliminate
+from ...._tracing.tape import INPUT, Graph
 from ..problem import FINEST, Problem
-from .replay import Model, library
+from .replay import hearing_interrupts, library, replay
 
 METHODS = {"RK45": "erk", "Rosenbrock": "rosenbrock"}
 #: The first time that the model sees, how far that moves, and the interval's length. The last two
@@ -39,34 +42,112 @@ class Stepping(NamedTuple):
         return cls(getattr(method, "__name__", method), max(float(options["rtol"]), FINEST), scale)
 
 
-def integrator(
-    model: Model, method: str, rtol: float, atol: float | None = None, **options: Any
-) -> Any:
-    """Return the function `step`. Of its arguments, 0 is the scaled state and 2 the parameters.
+class Limits(NamedTuple):
+    #: The model sees no time outside of these two.
+    low: float
+    high: float
+    #: An interval that is longer is not tried.
+    longest: float
+    #: No interval is begun after this many calls of the model.
+    calls: float
 
-    With an `atol`, it ignores the scale, which must be 1.
-    """
-    ca, size = library(), model.state.numel()
-    s, scaled = ca.SX.sym("s"), ca.SX.sym("z", size)
-    header, scale = ca.SX.sym("h", HEADER), ca.SX.sym("w", size)
-    units = scale if atol is None else 1
-    first, reach, length = ca.vertsplit(header)
-    derivative = ca.Function("model", [model.t, model.state, model.inputs], [model.derivative])
-    # This is just the length. Compiled code has no counters, but can count calls of `remainder`.
-    rate = ca.remainder(length, np.inf)
-    problem = {
-        "t": s,
-        "x": scaled,
-        "p": ca.vertcat(header, scale, model.inputs),
-        "ode": derivative(first + s * reach, scaled * units, model.inputs) * rate / units,
-    }
-    settings = {
-        "reltol": rtol,
-        "abstol": atol or 1,
-        "max_num_steps": MAX_STEPS,
-        "show_eval_warnings": False,
-    }
-    return ca.integrator("step", METHODS[method], problem, 0, 1, settings | options)
+
+class Integrator:
+    """Threads may share it. With an `atol`, it ignores the scale, which must be 1."""
+
+    def __init__(
+        self, graph: Graph, pattern: Pattern, method: str, rtol: float, atol: float | None
+    ) -> None:
+        x = System(graph, pattern)
+        linear = x.linear(math.inf) if method == "Rosenbrock" else None
+        #: CasADi eliminates the states as they come, so it gets them in an order that fills in little.
+        self.order = np.arange(x.size) if linear is None else np.array(eliminate(linear.rows).order)
+        settings = {
+            "reltol": rtol, "abstol": atol or 1, "max_num_steps": MAX_STEPS,
+            "show_eval_warnings": False,
+        }  # fmt: skip
+        with hearing_interrupts():
+            problem, options = self._problem(x, linear, is_scaled=atol is None)
+            self.step = library().integrator(
+                "step", METHODS[method], problem, 0, 1, settings | options
+            )
+
+    def _problem(self, x: System, linear: Linear | None, *, is_scaled: bool) -> tuple[Any, Any]:
+        ca, size, order = library(), x.size, self.order.tolist()
+        places = np.argsort(order).tolist()
+        s, scaled, header = ca.SX.sym("s"), ca.SX.sym("z", size), ca.SX.sym("h", HEADER)
+        scale, inputs = ca.SX.sym("w", size), ca.SX.sym("p", x.nodes.count(INPUT))
+        (first, reach, length), units = (
+            ca.vertsplit(header),
+            scale if is_scaled else ca.SX.ones(size),
+        )
+        given = [first + s * reach, *ca.vertsplit(scaled[places] * units)]
+        none, factors = ca.SX(0, 1), length / units
+        arguments = {
+            "t": s,
+            "x": scaled,
+            "z": none,
+            "p": ca.vertcat(header, scale, inputs),
+            "u": none,
+        }
+        rates = (replay(x.nodes, given, inputs, x.outputs) * factors)[order]
+        problem = ca.Function(
+            "model", [*arguments.values()], [rates, none, none, none], ca.dyn_in(), ca.dyn_out()
+        )
+        if linear is None:
+            return problem, {}
+
+        cells = [(i, j) for i, row in enumerate(linear.rows) for j in row]
+        cells.sort(key=lambda cell: (places[cell[1]], places[cell[0]]))
+        rows, columns = ([cell[k] for cell in cells] for k in (0, 1))
+        found = replay(
+            x.nodes, given, inputs, [linear.rows[i][j] for i, j in cells] + linear.in_time
+        )
+        shape = ca.Sparsity.triplet(
+            size, size, *[[places[i] for i in some] for some in (rows, columns)]
+        )
+        entries = found[: len(cells), 0] * factors[rows, 0] * units[columns, 0]
+        blocks = {
+            f"jac_{part}_{by}": ca.SX(size * (part == "ode"), width)
+            for by, width in (("x", size), ("z", 0), ("t", 1))
+            for part in ("ode", "alg", "quad")
+        }
+        blocks["jac_ode_x"] = ca.SX(shape, entries)
+        blocks["jac_ode_t"] = (found[len(cells) :, 0] * factors * reach)[order]
+        jacobian = ca.Function(
+            "jacF", [*arguments.values()], [*blocks.values()], [*arguments], [*blocks]
+        )
+        return problem, {"cache": {"jacF": jacobian}}
+
+    def advance(
+        self, times: Array, states: Array, parameters: Array, limits: Limits
+    ) -> tuple[int, int, bool]:
+        """Fill in the scaled states after the first, one for each time, as far as it can.
+
+        They are in the integrator's `order`. The header of `parameters` is overwritten. Return the
+        intervals crossed, the calls of the model, and whether the next failed or is too long.
+        """
+        (buffer, run), ends, calls = self.step.buffer(), times.tolist(), 0
+        buffer.set_arg(2, memoryview(parameters))
+        for i in range(len(ends) - 1):
+            length = ends[i + 1] - ends[i]
+            if calls > limits.calls or abs(length) > limits.longest:
+                return i, calls, calls <= limits.calls
+            first, last = (min(max(t, limits.low), limits.high) for t in ends[i : i + 2])
+            parameters[:3] = first, last - first, length
+            buffer.set_arg(0, memoryview(states[i]))
+            buffer.set_res(0, memoryview(states[i + 1]))
+            try:
+                run()
+            except RuntimeError as error:
+                if "KeyboardInterrupt" in str(error):
+                    raise KeyboardInterrupt from None
+                raise
+            counts = buffer.stats()
+            calls += counts["n_rhs"] + counts["n_jac"]
+            if buffer.ret():
+                return i, calls, True
+        return len(ends) - 1, calls, False
 
 
 def scale_for(atol: Any, size: int) -> Array:

@@ -7,14 +7,13 @@ import math
 import numpy as np
 
 from ...._backends import Array
+from ...._tracing.derivatives import Pattern
+from ...builds import built
 from ..budget import Budget
 from ..interpolant import SAME_TIME
 from ..problem import Problem
-from .builds import stepper_for
 from .course import corners_within, course
-from .integrator import HEADER, Stepping
-from .steppers import Limits, Stepper
-from .variational import Pattern
+from .integrator import HEADER, Integrator, Limits, Stepping
 
 #: An interval that fails is split in this many. That gives the stepper more steps, and finer ones.
 PARTS = 16
@@ -22,7 +21,7 @@ PARTS = 16
 MAX_DEPTH = 10
 #: An interval that is longer than `max_step` is split in at most this many at a time.
 _MAX_PARTS = 4096
-#: Compiled code comes back after this many calls of the model, so that Ctrl-C is heard.
+#: The integrator comes back after this many calls of the model, so that it can be looked at.
 _CALLS_AT_A_TIME = 10_000
 #: From this many states on, the model takes longer than the clock that CasADi reads at each call.
 MANY = 100
@@ -48,36 +47,46 @@ def integrate(
 ) -> tuple[Array, int]:
     """Do that with other numbers, and with the sensitivities of a pattern."""
     assert problem.traced is not None
-    ((graph, _), timing, compile), (method, rtol, scale) = problem.traced, stepping
+    ((graph, _), timing), (method, rtol, scale) = problem.traced, stepping
     # Scaling takes the virtual machine a fifth of its time, and building for one `atol` is quick.
-    atol = None if compile or len(scale) < MANY or np.ptp(scale) else scale.item(0)
+    atol = None if len(scale) < MANY or np.ptp(scale) else scale.item(0)
     scale = scale if atol is None else np.ones_like(scale)
     max_step = problem.options.get("max_step", math.inf)
-    stepper = stepper_for(graph, method, rtol, compile, pattern, atol)
+    stepper = built(Integrator, graph, pattern, method, rtol, atol)
+    own = inputs[sum(map(len, pattern)) :]
     march = March(stepper, scale, inputs, max_step, budget)
-    bends = corners_within(problem, inputs[None], times)[0] if timing.rounds else None
+    bends = corners_within(graph, own, times) if timing.has_corners else None
     stretches, rows = course(times, bends, problem.inside, max_step)
-    parts = [(start / scale)[None]]
+    parts = [(start / scale)[None, stepper.order]]
     for some, inside in stretches:
         march.inside = inside
         parts.append(march.through(some, parts[-1][-1])[1:])
         if len(parts[-1]) < len(some) - 1:
             break
     states = np.concatenate(parts)
-    return states[
-        rows if isinstance(rows, slice) else rows[rows < len(states)]
-    ] * scale, march.calls
+    states = states[rows if isinstance(rows, slice) else rows[rows < len(states)]]
+    return march.unscaled(states), march.calls
 
 
 class March:
     """One solve. It holds all that changes, so that threads can share the stepper."""
 
     def __init__(
-        self, stepper: Stepper, scale: Array, inputs: Array, max_step: float, budget: Budget | None
+        self,
+        stepper: Integrator,
+        scale: Array,
+        inputs: Array,
+        max_step: float,
+        budget: Budget | None,
     ) -> None:
         self.stepper, self.scale, self.budget = stepper, scale, budget
         self.parameters = np.concatenate([[0.0] * HEADER, scale, inputs])
         self.inside, self.max_step, self.calls = (-math.inf, math.inf), max_step, 0
+
+    def unscaled(self, states: Array) -> Array:
+        found = np.empty_like(states)
+        found[..., self.stepper.order] = states
+        return found * self.scale
 
     def through(self, times: Array, start: Array, depth: int = 0) -> Array:
         """Return the scaled state at each of the times that is reached. The first is the start."""
@@ -96,7 +105,7 @@ class March:
                     return states[: done + is_stuck]
                 if budget.used >= budget.next_look and crossed:
                     pace = abs(times[done] - times[done - crossed]) / max(calls, 1)
-                    budget.look(times.item(done), states[done] * self.scale, pace)
+                    budget.look(times.item(done), self.unscaled(states[done]), pace)
                     if budget.ended:
                         return states[: done + 1]
             if is_stuck:
@@ -111,7 +120,7 @@ class March:
         """Return the state at the end of an interval, or None if there is no way there."""
         length = abs(last - first)
         if self.budget is not None:
-            self.budget.last = float(first), start * self.scale, length
+            self.budget.last = float(first), self.unscaled(start), length
         if length <= SAME_TIME * max(abs(first), abs(last)):
             return None
         if length > self.max_step:

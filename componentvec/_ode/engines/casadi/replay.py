@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...._extras import require
-from ...._tracing.tape import INPUT, Graph
+from ...._tracing.tape import INPUT, Node, ancestors
 
 # The operations that mean the same there, by CasADi's names.
 _UNARY = {name: name for name in "sqrt exp expm1 log log1p sin cos tan sinh cosh tanh".split()}
@@ -21,35 +25,49 @@ _BINARY = {
 }  # fmt: skip
 
 
-class Model(NamedTuple):
-    """A system of equations in CasADi's `SX`. All but `t` are columns."""
-
-    t: Any
-    state: Any
-    inputs: Any
-    derivative: Any
-
-
 def library() -> Any:
     return require("casadi", "casadi")
 
 
-def replay(graph: Graph, **own_rules: Callable[..., Any]) -> Model:
-    ca, rules = library(), _rules() | own_rules
-    t, state = ca.SX.sym("t"), ca.SX.sym("y", graph.size)
-    inputs = ca.SX.sym("p", graph.nodes.count(INPUT))
-    values, unread = [t, *ca.vertsplit(state)], iter(ca.vertsplit(inputs))
-    for name, *operands in graph.nodes[len(values) :]:
-        if name == "input":
-            values.append(next(unread))
+def replay(nodes: Sequence[Node], given: Sequence[Any], inputs: Any, wanted: Sequence[int]) -> Any:
+    """Return the wanted nodes as a column. `given` has the time and then each state."""
+    ca, rules, values = library(), _rules(), dict(enumerate(given))
+    values.update(
+        zip([i for i, n in enumerate(nodes) if n == INPUT], ca.vertsplit(inputs), strict=True)
+    )
+    for i in sorted(ancestors(nodes, wanted) - values.keys()):
+        name, *operands = nodes[i]
+        if name == "constant":
+            values[i] = ca.SX(operands[0])
         elif name == "integer_power":
-            values.append(values[operands[0]] ** operands[1])
+            values[i] = values[operands[0]] ** operands[1]
         else:
-            # A tie takes the first one's derivative. For a state at its limit, that is the state's.
-            if name in ("maximum", "minimum") and graph.nodes[operands[0]] == INPUT:
-                operands.reverse()
-            values.append(rules[name](*[values[i] for i in operands]))
-    return Model(t, state, inputs, ca.vertcat(*[values[i] for i in graph.outputs]))
+            values[i] = rules[name](*[values[j] for j in operands])
+    return ca.vertcat(ca.SX(0, 1), *[values[i] for i in wanted])
+
+
+@contextmanager
+def hearing_interrupts() -> Iterator[None]:
+    """CasADi tries each argument as one type after another, and swallows a Ctrl-C that comes then."""
+    handler, raised = signal.getsignal(signal.SIGINT), []
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def noting(*args: Any) -> None:
+        try:
+            handler(*args)
+        except BaseException as error:
+            raised.append(error)
+            raise
+
+    signal.signal(signal.SIGINT, noting)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if raised:
+            raise raised[0] from None
 
 
 @cache
@@ -76,6 +94,11 @@ def _rules() -> dict[str, Callable[..., Any]]:
         rest = ca.fmod(a, b)
         return rest + only_if(rest * ca.sign(b) < 0, b)
 
+    def logarithm(base: float, a: Any) -> Any:
+        """It is exact for a whole power of the base."""
+        whole = ca.floor((rough := ca.log(a) / math.log(base)) + 0.5)
+        return where(base**whole == a, whole, rough)
+
     infinity = ca.SX(float("inf"))
     return rules | {
         "greater": lambda a, b: less(b, a),
@@ -85,4 +108,7 @@ def _rules() -> dict[str, Callable[..., Any]]:
         "maximum": lambda a, b: keeping_nan(at_most(b, a), a, b),
         "minimum": lambda a, b: keeping_nan(at_most(a, b), a, b),
         "remainder": remainder,
+        "log2": partial(logarithm, 2),
+        "log10": partial(logarithm, 10),
+        "scaled": lambda a, b: only_if(rules["logical_and"](a, b), rules["multiply"](a, b)),
     }
