@@ -53,6 +53,7 @@ __all__ = [
     "solve_ensemble",
     "solve_ivp",
     "sparse_matrix",
+    "steady_state",
     "to_frame",
     "to_pytree",
     "to_xarray",
@@ -72,6 +73,7 @@ if _TYPE_CHECKING:
     from ._ode.ensembles.solve import solve_ensemble
     from ._ode.ivp import solve_ivp
     from ._ode.prebuilt import compile_ivp
+    from ._ode.steady import steady_state
     from ._optimize.evolution import differential_evolution
     from ._optimize.least_squares import least_squares
     from ._optimize.minimize import minimize
@@ -97,6 +99,7 @@ else:
         "solve_ivp": "._ode.ivp",
         "compile_ivp": "._ode.prebuilt",
         "solve_ensemble": "._ode.ensembles.solve",
+        "steady_state": "._ode.steady",
         "least_squares": "._optimize.least_squares",
         "minimize": "._optimize.minimize",
         "root": "._optimize.root",

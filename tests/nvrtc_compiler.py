@@ -18,4 +18,4 @@ def compile_with_nvrtc(source, *options):
         )
     except nvrtc.NVRTCError:
         pytest.fail(nvrtc.getProgramLog(program))
-    return nvrtc.getPTX(program)
+    return nvrtc.getPTX(program), nvrtc.getProgramLog(program)

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from contextvars import ContextVar
 
+from .._warn import warn_caller
+
 _noted: ContextVar[list[str] | None] = ContextVar("failures", default=None)
 
 
@@ -27,3 +29,12 @@ class noting_failures:
 
     def __exit__(self, *error: object) -> None:
         _noted.reset(self.token)
+
+
+def report_failure(what: str, why: str, on_failure: str | None) -> None:
+    """Raise or warn, as `on_failure` asks. A fit tries hopeless points, and warns only of its last."""
+    is_heard = note_failure(why)
+    if on_failure == "raise":
+        raise RuntimeError(f"{what} {why}")
+    if on_failure is None and not is_heard:
+        warn_caller(f"{what} {why}", RuntimeWarning)

@@ -89,6 +89,11 @@ def reduce_batch(f: Callable[..., Any], x: Any, /, *args: Any, **kwargs: Any) ->
     array([1., 3.])
     """
     op = "reduce_batch"
+    if is_solution(x) and x["t"].ndim > 1:
+        raise ValueError(
+            f"{op}: the members have times of their own, so there is no time to reduce them at. "
+            "Solve with one t_eval for all"
+        )
     x, kept = (x["u"], 2) if is_solution(x) else (x, 1)
     check_vector(x, op)
     data, axis = x._data, x._axis

@@ -68,6 +68,23 @@ def _listen(call: Callable[[], _T], reply: Any = None) -> tuple[_T, list[Solve]]
         _listener.reset(token)
 
 
+class _Intercepted(Exception):
+    """It has a solve that was about to run."""
+
+
+def intercepted(call: Callable[[], Any]) -> Solve:
+    """Return the solve that a call would make, without running it."""
+
+    def stop(i: int, solve: Solve) -> None:
+        raise _Intercepted(solve)
+
+    try:
+        _listen(call, stop)
+    except _Intercepted as stopped:
+        solve: Solve = stopped.args[0]
+    return solve
+
+
 def unheard(call: Callable[[], _T]) -> _T:
     token = _listener.set(None)
     try:

@@ -56,8 +56,12 @@ def to_frame(x: Any) -> Any:
     batch = values.shape[:-1]
     index = None
     if times is not None and len(batch) > 1:
-        levels = [*map(range, batch[:-1]), times]
-        index = pandas.MultiIndex.from_product(levels, names=[*_batch_names(len(batch) - 1), "t"])
+        *members, _ = np.indices(batch)
+        every = np.broadcast_to(times, batch)
+        is_real = ~np.isnan(every)  # members with times of their own are padded
+        levels = [level[is_real] for level in (*members, every)]
+        index = pandas.MultiIndex.from_arrays(levels, names=[*_batch_names(len(batch) - 1), "t"])
+        return pandas.DataFrame(values[is_real], index=index, columns=labels)
     elif times is not None:
         index = pandas.Index(times, name="t")
     elif len(batch) > 1:
@@ -89,7 +93,8 @@ def to_xarray(x: Any) -> Any:
     Parameters
     ----------
     x : ComponentVector, solution or ensemble
-        A solution or an ensemble has a time coordinate. ``pack(dataset, axis)`` goes back.
+        A solution or an ensemble has a time coordinate. ``pack(dataset, axis)`` goes back. If the
+        members have times of their own, it has a row for each, and keeps its padding.
 
     Examples
     --------
@@ -106,13 +111,17 @@ def to_xarray(x: Any) -> Any:
         return unused(f"{name}_") if name in arrays else name
 
     count = host._data.ndim - 1
-    names = _batch_names(count) if times is None else [*_batch_names(count - 1), "t"]
+    are_own = np.ndim(times) == 2
+    last = "sample" if are_own else "t"
+    names = _batch_names(count) if times is None else [*_batch_names(count - 1), last]
     batch = list(map(unused, names))
     own = {
         p: [unused(dimension_name(p, i)) for i in range(a.ndim - count)] for p, a in arrays.items()
     }
-    coordinates = {name: np.arange(n) for name, n in zip(batch, host._data.shape, strict=False)}
-    if times is not None:
+    coordinates: dict[str, Any] = dict(zip(batch, map(np.arange, host._data.shape), strict=False))
+    if are_own:
+        coordinates[unused("t")] = batch, np.array(times)
+    elif times is not None:
         coordinates[batch[-1]] = np.array(times)
     return xarray.Dataset({p: ([*batch, *own[p]], a) for p, a in arrays.items()}, coordinates)
 

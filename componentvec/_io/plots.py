@@ -81,18 +81,19 @@ def _lines(x: Any, paths: str | Iterable[str] | None) -> Any:
     if count <= _LEGEND:  # otherwise each path has one colour and one entry
         series = {label_at(axis, int(i)): np.array([i]) for at in series.values() for i in at}
     total = len(members)
+    across = np.broadcast_to(np.arange(len(values)) if times is None else times, members.shape[:2])
     if total * count > _LINES:
-        members = members[np.linspace(0, total - 1, _LINES // count).round().astype(int)]
+        shown = np.linspace(0, total - 1, _LINES // count).round().astype(int)
+        members, across = members[shown], across[shown]
     faint = {"alpha": min(1, 2 / math.sqrt(len(members)))} if len(members) > 1 else {}
 
     def draw(ax: Any) -> None:
-        across = np.arange(len(values)) if times is None else times
         for name, positions in series.items():
             if len(positions) and total:
-                lines = np.hstack(members[..., positions])
+                lines, at = np.hstack(members[..., positions]), across.repeat(len(positions), 0).T
                 style = faint | ({"linewidth": 0.7} if lines.shape[1] > 1 else {})
-                (line,) = ax.plot(across, lines[:, 0], label=name, **style)
-                ax.plot(across, lines[:, 1:], color=line.get_color(), **style)
+                (line,) = ax.plot(at[:, 0], lines[:, 0], label=name, **style)
+                ax.plot(at[:, 1:], lines[:, 1:], color=line.get_color(), **style)
                 _named_lines.add(line)
         ax.set_xlabel("index" if times is None else "t")
         if len(members) < total:

@@ -7,14 +7,13 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from .._callbacks.failures import note_failure
+from .._callbacks.failures import report_failure
 from .._callbacks.progress import timing
 from .._callbacks.rhs import RightHandSide
 from .._callbacks.slips import explaining_args
 from .._containers.vector import ComponentVector
 from .._derivatives.autodiff import explaining_tracers
 from .._public import public
-from .._warn import warn_caller
 from .device.solve import DeviceSolve
 from .engines.interpolant import Interpolant
 from .posing import Posed, as_tuple, pose
@@ -160,12 +159,7 @@ def _report_failure(found: Any, reached: Any, span: Any, on_failure: str | None)
     after = f" after t = {reached[-1]:.12g}" if len(reached) else ""
     if abs(span[0]) > 1000 * abs(span[1] - span[0]):
         found.message += " The times are large beside the span, so count them from its start."
-    message = f"{_OP}: the integration failed{after}. {found.message}"
-    is_heard = note_failure(found.message)  # a fit tries hopeless points, and warns of its last
-    if on_failure == "raise":
-        raise RuntimeError(message)
-    if on_failure is None and not is_heard:
-        warn_caller(message, RuntimeWarning)
+    report_failure(f"{_OP}: the integration failed{after}.", found.message, on_failure)
 
 
 def _settle_failure(found: Any, on_failure: str | None, posed: Posed) -> None:

@@ -103,6 +103,7 @@ class System(Algebra):
         #: The nodes that the model's own rates need, in order.
         self.model = sorted(ancestors(self.nodes, own[0]))
         self.varying = descendants(self.nodes, range(1 + count))
+        self._raised = {j for node in self.nodes if "max" in node[0] for j in node[1:]}
         self._weights: dict[int, list[int]] = {}
 
         inputs = [new for new, node in zip(renamed, graph.nodes, strict=True) if node == INPUT]
@@ -179,7 +180,11 @@ class System(Algebra):
         return total
 
     def _chosen(self, i: int, moves: list[int]) -> int:
-        """At a tie, a state that sits on its limit has the slope of the side where it is free."""
-        operands = self.nodes[i][1:]
+        """At a tie, a state that sits on its limit has the slope of the side where it is free.
+
+        If it has a limit on either side, both must take the same side, which is the upper one.
+        """
+        name, *operands = self.nodes[i]
         first = int(operands[0] not in self.varying)
+        first ^= "min" in name and operands[first] in self._raised
         return self.where(self("equal", i, operands[first]), moves[first], moves[1 - first])

@@ -60,11 +60,11 @@ def test_every_offset(dtype, compiler, language):
 
 
 def test_nvrtc_takes_the_example_and_every_dtype():
-    assert b".entry predation" in compile_with_nvrtc(EXAMPLE["SOURCE"])
+    assert b".entry predation" in compile_with_nvrtc(EXAMPLE["SOURCE"])[0]
     for dtype in DTYPES:
         start = "#define CHECK(fact) static_assert(fact, #fact)\n"
         lines = [line for line in assertions(dtype).splitlines() if "OFFSET" not in line]
-        assert compile_with_nvrtc(start + "\n".join(lines))
+        assert compile_with_nvrtc(start + "\n".join(lines))[0]
 
 
 @pytest.mark.skipif(not cv.is_available("cupy"), reason="no CUDA device for CuPy")

@@ -1,8 +1,10 @@
 """An ensemble on a CUDA device. The stand-in for CuPy runs the same kernel on the host."""
 
+import re
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from graphlib import TopologicalSorter
 
 import numpy as np
 import pytest
@@ -11,10 +13,12 @@ from nvrtc_compiler import compile_with_nvrtc
 from scipy.special import erf
 
 import componentvec as cv
+from benchmarks import pollu
+from componentvec._ode.compiled import kernel
+from componentvec._ode.compiled.source import source
 
-pytest.importorskip("casadi")
 pytestmark = pytest.mark.slow
-TIGHT = {"engine": "casadi", "rtol": 1e-9, "atol": 1e-12}
+TIGHT = {"engine": "casadi", "compile": True, "rtol": 1e-9, "atol": 1e-12}
 
 
 @pytest.fixture
@@ -53,9 +57,11 @@ def test_each_precision(gpu, dtype):
         {"jumps": {3 * 0.1: {"lynx": 1}, 0.3: {"lynx": 2}}, "t_eval": [0.3, 2, 2, 7]},
         {"span": (10, 0), "t_eval": [9, 9, 1]},
         {"t_eval": []},
+        {"jumps": {2: release}},
+        {"t_eval": [[1, 1, 4], [], [9]], "jumps": [{1: {"hare": 1}, 5: {}}, {2: {}}, {}]},
         {"atol": {"lynx": 1e-11, "hare": 1e-9}, "max_step": 0.3},
     ],
-    ids=["doses", "rounded", "backward", "no times", "options"],
+    ids=["doses", "rounded", "backward", "no times", "function", "own", "options"],
 )
 def test_times_and_jumps(gpu, options):
     options = {"span": (0, 10), **options}
@@ -92,12 +98,31 @@ def test_the_defaults_suit_each_member(gpu, way):
     gpu.check(found.u.n[:, 0], [1e-9] * 3, rtol=1e-5)
 
 
-def test_a_stiff_member_soon_fails(gpu):
+@pytest.mark.parametrize(("method", "end"), [(None, 2), ("Rosenbrock", 2), ("RK45", np.nan)])
+def test_a_stiff_member_is_solved_or_soon_fails(gpu, method, end):
     args = (column("k", [1, 1e12]).to(**gpu.options),)
     found = cv.solve_ensemble(
-        lambda t, u, p: p.k * (2 - u), (0, 1), {"x": 1}, t_eval=[1], args=args, engine="casadi"
-    )
-    gpu.check(found.u.x[:, 0], [2 - np.exp(-1), np.nan], rtol=1e-6)
+        lambda t, u, p: p.k * (2 - u), (0, 1), {"x": 1}, t_eval=[1], args=args, engine="casadi",
+        method=method,
+    )  # fmt: skip
+    gpu.check(found.u.x[:, 0], [2 - np.exp(-1), end], rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", [None, "Rosenbrock"])
+def test_pollu(gpu, method):
+    p = (pollu.RATES * np.array([[1], [1.1]])).to(**gpu.options)
+    options = {"t_eval": [60], "inplace": True, "method": method, "atol": None}
+    found = check_against_the_host(gpu, pollu.kinetics, (0, 60), pollu.START, (p,), **options)
+    gpu.check(found.u.y1[0], [pollu.PUBLISHED_Y1], rtol=1e-7)
+
+
+def test_a_compiled_solver_is_one_launch_and_needs_no_c_compiler(gpu, monkeypatch):
+    p, options = rates(3), {"t_eval": [[1, 2], [], [3]], "jumps": [{1: release}, {}, {2: {}}]}
+    expected = cv.compile_ivp(predation, (0, 9), START, args=(p,), **options)(START, p).data
+    monkeypatch.setenv("CC", "no-such-compiler")
+    solve = cv.compile_ivp(predation, (0, 9), START, args=(p.to(**gpu.options),), **options)
+    gpu.check(solve(START, p.to(**gpu.options)), expected, rtol=1e-7)
+    gpu.check(solve(gpu.vector(START), p), expected, rtol=1e-7)
 
 
 def test_broadcast_and_strided_inputs(gpu):
@@ -130,6 +155,7 @@ def test_a_member_that_needs_many_steps(gpu, max_nfev):
         return {"x": -p.k * (u.x - np.sin(t))}
 
     args, options = (column("k", [1, 1e4, 2]).to(**gpu.options),), {"max_nfev": max_nfev}
+    options["method"] = "RK45"
     found = check_against_the_host(gpu, forced, (0, 2), {"x": 0}, args, t_eval=[1e-3, 2], **options)
     assert gpu.host(found.success).tolist() == [True, max_nfev is None, True]
 
@@ -155,34 +181,55 @@ def test_what_cannot_run_there_is_refused(gpu):
         args = (rates(2).to(**gpu.options),)
         cv.solve_ensemble(fun, (0, 1), start, t_eval=[1], args=args, **TIGHT, **options)
 
-    with pytest.raises(TypeError, match="a jump that is a function"):
-        solve(jumps={0.5: release})
-    with pytest.raises(ValueError, match="only the method 'RK45'"):
-        solve(method="Rosenbrock")
+    with pytest.raises(TypeError, match="(?s)cannot record.*vectors in args as symbols"):
+        solve(jumps={0.5: lambda t, u, p: {"hare": max(u.hare, 1)}})
     with pytest.raises(TypeError, match="takes no executor"), ThreadPoolExecutor() as pool:
         solve(executor=pool)
     with pytest.raises(TypeError, match="(?s)cannot record.*vectors in args as symbols"):
         solve(lambda t, u, p: u if p.hare.birth > 0 else -u)
     with pytest.raises(TypeError, match="vectors in args as symbols"):
-        solve(lambda t, u, p: u if isinstance(p.hare.birth, float) else -u)
+        solve(lambda t, u, p: u if type(p.hare.birth) is np.float64 else -u)
     with pytest.raises(TypeError, match="no complex"):
         solve(start={"z": 1j})
-    with pytest.raises(ValueError, match="at most 5,000 operations"):
-        solve(lambda t, u, p: -u, {"field": np.ones(kernel.MAX_NODES // 2)})
+    with pytest.raises(ValueError, match="KiB on the GPU, and this card has room"):
+        solve(lambda t, u, p: -u, {"field": np.ones(2000)})
 
 
-def test_nvrtc_takes_the_kernel(stand_in, monkeypatch):
-    def everything(t, u, p):
-        functions = np.exp, np.log1p, np.expm1, np.tanh, np.arcsinh, np.sign, np.floor, abs, erf
-        some = np.fmax(u.x, t) + np.hypot(u.x, p.k) + u.x % p.k + u.x**p.k + u.x**3
-        return {"x": np.maximum(some, np.arctan2(t, u.x)) + sum(f(u.x) for f in functions)}
+def everything(t, u, p):
+    functions = np.exp, np.log1p, np.expm1, np.tanh, np.arcsinh, np.sign, np.floor, abs, erf
+    some = np.fmax(u.x, t) + np.hypot(u.x, p.k) + u.x % p.k + u.x**p.k + u.x**3 + (t > p.k)
+    return {"x": np.maximum(some, np.arctan2(t, u.x)) + sum(f(u.x) for f in functions)}
 
-    sources = []
-    monkeypatch.setattr(
-        stand_in.module, "RawKernel", lambda text, _: lambda *_: sources.append(text)
+
+MODELS = {
+    "every operation": (everything, {"x": 1}, column("k", [1]), False),
+    "POLLU": (pollu.kinetics, pollu.START, np.stack([pollu.RATES]), True),
+    "a field": (
+        lambda t, u, p: p.k * (u.v.mean() - u),
+        {"v": np.ones(120)},
+        column("k", [1]),
+        False,
+    ),
+}
+
+
+@pytest.mark.parametrize("card", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("name", MODELS)
+def test_nvrtc_takes_the_kernel_and_its_frame_is_as_counted(stand_in, monkeypatch, name, card):
+    (fun, start, p, inplace), sources = MODELS[name], []
+    monkeypatch.setattr(kernel, "source", lambda *a: sources.append(source(*a)) or sources[0])
+    monkeypatch.setattr(stand_in.module, "RawKernel", lambda *_: lambda *_: None)
+    monkeypatch.setattr(kernel, "built", lambda make, *key: make(*key))
+    options = {"args": (p.to(**stand_in.options),), "inplace": inplace, "engine": "casadi"}
+    cv.solve_ensemble(fun, (0, 1), start, t_eval=[1], **options)
+    text, frame = sources[0]
+    ptx, log = compile_with_nvrtc(text, f"-arch={card}", "--ptxas-options=-v")
+    # The callers of each function. With recursion, ptxas would declare too small a stack.
+    bodies = re.findall(
+        r"\.(?:func|entry) +(?:\([^)]*\) *)?(\w+)[^;{]*\{(.*?)\n\}", ptx.decode(), re.S
     )
-    args = (column("k", [1]).to(**stand_in.options),)
-    cv.solve_ensemble(everything, (0, 1), {"x": 1}, t_eval=[1], args=args, engine="casadi")
-    # CuPy passes this option itself.
-    ptx = compile_with_nvrtc(sources[0], "--device-as-default-execution-space")
-    assert b".entry ensemble" in ptx
+    calls = {name: re.findall(r"call\.uni\s+(?:\(\w+\),\s+)?(\w+)", body) for name, body in bodies}
+    assert len(calls["solve"]) > 0
+    TopologicalSorter(calls).prepare()
+    declared = sum(map(int, re.findall(r"(\d+) bytes stack frame", log)))
+    assert frame / 2 < declared <= kernel.SPILLS * frame

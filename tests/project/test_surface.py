@@ -5,10 +5,10 @@ import componentvec as cv
 
 def test_the_public_names():
     expected = """Axis ComponentList ComponentMatrix ComponentVector Space Struct accelerated
-        differential_evolution flat_function flat_rhs from_frame from_pytree full getaxis getdata
-        hessian is_available jacobian least_squares load map_leaves minimize pack plot profile
-        propagate reduce_batch replace root save solve_ensemble solve_ivp sparse_matrix to_frame
-        to_pytree to_xarray zeros zeros_like""".split()
+        compile_ivp differential_evolution flat_function flat_rhs from_frame from_pytree full
+        getaxis getdata hessian is_available jacobian least_squares load map_leaves minimize pack
+        plot profile propagate reduce_batch replace root save solve_ensemble solve_ivp sparse_matrix
+        steady_state to_frame to_pytree to_xarray zeros zeros_like""".split()
     assert cv.__all__ == expected == [n for n in dir(cv) if n[0] != "_" and n != "torch"]
     for name in set(expected) - {"accelerated"}:
         assert getattr(cv, name).__doc__

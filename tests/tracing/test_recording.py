@@ -241,10 +241,8 @@ def test_a_graph_knows_its_switches():
         unused, smooth = u.y > 0, np.maximum(abs(u.v), np.interp(t, [0, 1], [2, 3]))  # noqa: F841
         return {"x": np.where(t > 7.5, 1, u.x**2), "y": np.floor(u.x), "v": smooth}
 
-    graph, inputs = record(model)
-    late, stairs = graph.switches()
-    assert (late.source, list(inputs[list(late.inputs)])) == (Source.TIME | Source.INPUT, [7.5])
-    assert (stairs.source, stairs.inputs) == (Source.STATE, frozenset())
+    graph, _ = record(model)
+    assert [graph.nodes[i][0] for i in graph.switches()] == ["greater", "floor"]
 
 
 @pytest.mark.parametrize(

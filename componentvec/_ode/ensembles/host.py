@@ -11,11 +11,10 @@ import numpy as np
 
 from ..._backends import Array
 from ..._callbacks.bridge import to_host
-from ..._callbacks.failures import note_failure
+from ..._callbacks.failures import report_failure
 from ..._derivatives import sensitivities
 from ..._dtypes import host_dtype
 from ..._tracing.tape import Recording
-from ..._warn import warn_caller
 from ..compiled.outcomes import Outcomes
 from ..compiled.sensitive import heard
 from ..compiled.solver import Solver
@@ -58,12 +57,9 @@ class OnHost:
         success = np.ones(self.count, bool)
         if failures:
             success[[*failures]], first = False, min(failures)
-            summary = (
-                f"{len(failures):,} of {self.count:,} members failed. The first is "
-                f"{member_name(first, self.shape)}: {failures[first]}"
-            )
-            if not note_failure(summary):  # a fit tries hopeless points, and warns only of its last
-                warn_caller(f"{OP}: {summary}", RuntimeWarning)
+            count = f"{len(failures):,} of {self.count:,} members failed."
+            why = f"{count} The first is {member_name(first, self.shape)}: {failures[first]}"
+            report_failure(f"{OP}:", why, None)
         batch = self.inputs.shape
         return states.reshape(*batch, *states.shape[1:]), success.reshape(batch)
 

@@ -93,7 +93,7 @@ INLINE void begin_pass(Work *w, int l) {
     m->status = SOLVED, m->differs = ++m->passes == 1, m->is_implicit = !EXPLICIT;
     m->mark = m->corners = m->forced = m->has_retried = m->was_stiff = m->was_on_a_switch = 0;
     m->h = m->usual = m->attempts = m->last_look = m->gained = m->broken = m->next_mark = 0;
-    m->pace = 0, m->next_look = FIRST_LOOK;
+    m->pace = m->budge = 0, m->next_look = FIRST_LOOK;
 }
 
 INLINE void end_pass(Work *w, int l) {

@@ -34,7 +34,7 @@ INLINE int decide(Work *w, int l, int is_implicit) {
     Member *m = w->members + l;
     const double step = m->step;
     double own = LANE(w->error[0], l), error = own;
-    double tick = most(most(16 * EPS * m->t, TICK * m->usual), LEAST);
+    double tick = most(most(16 * EPS * m->t, TICK * m->usual), most(m->budge, LEAST));
 #if SENSITIVE
     /* A narrow ramp is a spike in the rate of a sensitivity, on which no stage need land. So the
        states' error counts for each unit of time: a step across the ramp then fails, however short,
@@ -52,7 +52,7 @@ INLINE int decide(Work *w, int l, int is_implicit) {
         fail(m, OUT_OF_CALLS);
     } else if (error <= 1) {
         m->h = most(step * factor, factor < 1 ? tick : m->h);
-        if (step > 1e4 * tick) m->forced = 0;
+        if (step > 1e4 * tick) m->forced = 0, m->budge = 0;
     } else if (step > 1.1 * tick) {
         m->h = most(step * factor, tick), m->broken += !(error < INFINITY);
         return 0;

@@ -106,6 +106,22 @@ FUNCTION int chatters(Work *w, int l, double step) {
     return 0;
 }
 
+/* Tell whether a value that should move does not. If a switch lies one rounding ahead of it, each
+   step that gets there fails. */
+FUNCTION int is_frozen(Work *w, int l) {
+    EACH(i, STATES) {
+        const double rate = LANE(w->k[0][i], l), y = LANE(w->y[i], l);
+        const int is_frozen = rate != 0 && LANE(w->next[i], l) == y;
+        LANE(w->at[i], l) = is_frozen ? y + copysign(4 * EPS * y, w->members[l].way * rate) : y;
+    }
+    probe(w, l, LANE(time_at(w, 0), l));
+    EACH(i, STATES) {
+        const double jump = fabs(LANE(w->found[i] - w->k[0][i], l));
+        if (jump > SLIP * w->noise[i] && SLIP * jump * w->members[l].step > tolerance(w, l, i)) return 1;
+    }
+    return 0;
+}
+
 #if MAY_SWITCH
 /* The last two calls of a step are at the same time, and differ by about the fastest mode (Hairer
    and Wanner, "Solving Ordinary Differential Equations II", IV.2). Plain growth does not count. */
@@ -146,6 +162,8 @@ APART void look(Work *w, int l) {
     } else if (m->was_stiff) {
         m->next_look = m->attempts + NEXT_LOOK;
         if (was_stiff) m->is_implicit = IMPLICIT, w->wants_implicit = !IMPLICIT;
+    } else if (!POLYNOMIAL && remaining > SLIP * BROKEN && m->budge < pace && is_frozen(w, l)) {
+        m->budge = SLIP * pace;
     } else if (is_slowing && is_crawling) {
         fail(m, STUCK);
     }

@@ -27,8 +27,9 @@ typedef struct {
        after it is resolved however late it comes. `time` is the next stop, and `corner` the next
        restart. */
     double way, origin, t, target, time, corner, next_mark;
-    /* The next step as the error would have it, and as it is tried; the first; a recent long one. */
-    double h, step, boldest, usual;
+    /* The next step as the error would have it, and as it is tried; the first; a recent long one;
+       and the least that gets a value across its own rounding. */
+    double h, step, boldest, usual, budge;
     double calls, attempts, next_look, last_look, gained, pace, broken;
 } Member;
 

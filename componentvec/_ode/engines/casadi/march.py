@@ -11,7 +11,7 @@ from ...._tracing.derivatives import Pattern
 from ...builds import built
 from ..budget import Budget
 from ..interpolant import SAME_TIME
-from ..problem import Problem
+from ..problem import CRAWL, Problem
 from .course import corners_within, course
 from .integrator import HEADER, Integrator, Limits, Stepping
 
@@ -19,6 +19,8 @@ from .integrator import HEADER, Integrator, Limits, Stepping
 PARTS = 16
 #: After this many splits, the stepper has failed at steps of 1e-26 of the interval.
 MAX_DEPTH = 10
+#: A solve is stuck if this many calls have hardly moved the time.
+STALLED = 200_000
 #: An interval that is longer than `max_step` is split in at most this many at a time.
 _MAX_PARTS = 4096
 #: The integrator comes back after this many calls of the model, so that it can be looked at.
@@ -82,6 +84,8 @@ class March:
         self.stepper, self.scale, self.budget = stepper, scale, budget
         self.parameters = np.concatenate([[0.0] * HEADER, scale, inputs])
         self.inside, self.max_step, self.calls = (-math.inf, math.inf), max_step, 0
+        #: A time that it has hardly left, and the calls up to then.
+        self.since = math.nan, 0
 
     def unscaled(self, states: Array) -> Array:
         found = np.empty_like(states)
@@ -121,7 +125,11 @@ class March:
         length = abs(last - first)
         if self.budget is not None:
             self.budget.last = float(first), self.unscaled(start), length
-        if length <= SAME_TIME * max(abs(first), abs(last)):
+        if not abs(first - self.since[0]) <= CRAWL * abs(first):
+            self.since = first, self.calls
+        # A step may be too short to move a value, which then never gets across its switch.
+        has_stalled = self.calls - self.since[1] > STALLED
+        if has_stalled or length <= SAME_TIME * max(abs(first), abs(last)):
             return None
         if length > self.max_step:
             parts = int(min(length / self.max_step + 1.5, _MAX_PARTS))

@@ -1,0 +1,233 @@
+"""`steady_state`: solving over ever longer spans, until the end of one is at rest.
+
+Each solve begins at the start, so the last one has all the defaults of `solve_ivp`. Its end is at
+rest if
+
+- each value's rate is small beside the terms that make it up, which a slow decay's is not;
+- no value has moved in the last two thirds of the span; and
+- the span is so long that a slow process which hides among fast ones would have shown.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from .._backends import Array
+from .._callbacks.failures import report_failure
+from .._callbacks.rhs import RightHandSide
+from .._callbacks.slips import explaining_args
+from .._containers.vector import ComponentVector
+from .._derivatives import sensitivities
+from .._derivatives.tangents import Solve
+from .._errors import reported_as
+from .._public import public
+from .engines.problem import all_finite
+from .posing import Posed, as_tuple, pose
+from .recording import record, with_recording
+from .sizes import SLIP
+from .tolerances import RESERVE
+
+_V = TypeVar("_V", bound=ComponentVector)
+OP = "steady_state"
+
+#: A span must be this many times the fastest time scale. A process that has not shown by then is
+#: within a thousand roundings of that rate.
+HORIZON = 1e7
+#: Over a long span, rounding moves a conserved total. No more than this share is put down to that.
+DRIFT = 1e-4
+#: Each span is from 3 to 1,000 times the last, so that it takes about this many calls. There are at
+#: most this many spans.
+CALLS, SPANS = 20_000, 40
+#: A solve that takes this many times those calls, and swings as widely as before, is in a cycle.
+CYCLE = 3
+#: The calls that one solve may take, for an engine that runs Python, for CasADi and when compiled.
+MAX_CALLS = 500_000, 10**7, 10**8
+#: The shares of a span at which it is sampled. They are uneven, so that no period fits between them.
+_TIMES = np.append(np.geomspace(1e-12, 0.1, 12), np.linspace(1 / 9, 1, 25) ** 1.01)
+_LATE, _LAST = _TIMES > 1 / 3, _TIMES > 2 / 3
+
+_MOVING = "The state does not come to rest. It may cycle, or grow for ever."
+
+
+@public
+def steady_state(
+    fun: Callable[..., Any],
+    u0: _V | Mapping[str, Any],
+    *,
+    args: Any = (),
+    method: Any = None,
+    inplace: bool = False,
+    engine: Literal["scipy", "odeint", "cyrk", "casadi"] = "scipy",
+    on_failure: Literal["nan", "raise"] | None = None,
+    **options: Any,
+) -> _V:
+    """Return the state that a model settles to from a start.
+
+    It follows the model in time, so the totals that the model conserves are kept, and of several
+    stable states it finds the one that the start leads to.
+
+    Parameters
+    ----------
+    fun : callable
+        The right-hand side, as in `solve_ivp`. It should not depend on the time.
+    u0 : ComponentVector or mapping
+        The start.
+    args, method, inplace, engine : optional
+        As in `solve_ivp`. With ``engine="casadi"``, a fit gets the state's sensitivities.
+    on_failure : {"nan", "raise"}, optional
+        If the model cycles or grows for ever, the result is NaN, with a warning. Instead it can be
+        NaN without the warning, or raise `RuntimeError`.
+    **options
+        The engine's, as in `solve_ivp`, such as ``rtol``, ``compile`` and ``max_nfev``.
+
+    Examples
+    --------
+    >>> def exchange(t, u):
+    ...     return {"A": u.B - 2 * u.A, "B": 2 * u.A - u.B}
+    >>> cv.steady_state(exchange, {"A": 1, "B": 0}).data.round(4)
+    array([0.3333, 0.6667])
+    """
+    if on_failure not in (None, "nan", "raise"):
+        raise ValueError(f"{OP}: on_failure must be 'nan' or 'raise', got {on_failure!r}")
+    for name in ("t_span", "t_eval", "jumps", "events", "dense_output", "vectorized", "progress"):
+        if name in options:
+            raise TypeError(f"{OP} has no {name}")
+    if engine not in ("scipy", "odeint", "cyrk", "casadi"):
+        raise ValueError(
+            f"{OP} has the engines 'scipy', 'odeint', 'cyrk' and 'casadi', got {engine!r}"
+        )
+    if options.get("max_nfev") is None:
+        options["max_nfev"] = MAX_CALLS[(engine == "casadi") + bool(options.get("compile"))]
+
+    def posed(span: float) -> Posed:
+        with reported_as(OP, "solve_ivp", KeyError, TypeError, ValueError):
+            return pose(
+                fun, (0, span), u0, method, span * _TIMES, as_tuple(args, OP), inplace, engine, None,
+                **options,
+            )  # fmt: skip
+
+    with explaining_args(args, OP):
+        search = _Search(posed, fun, inplace)
+        is_heard = engine == "casadi" and sensitivities.is_wanted() and all_finite(search.start)
+        heard = sensitivities.answer(_Settling(search)) if is_heard else None
+        state, message = search.outcome[1:] if heard is None else (heard[0, 0], "")
+    if message:
+        report_failure(f"{OP}: none was found.", message, on_failure)
+    found: _V = search.first.bridge.vector(state)
+    return found
+
+
+class _Search:
+    def __init__(self, posed: Callable[[float], Posed], fun: Any, inplace: bool) -> None:
+        self.posed, self.first, self.recording = posed, posed(1.0), None
+        self.start, self.tolerances = self.first.problem.start, self.first.defaults.tolerances
+        if self.first.defaults.engine == "casadi":
+            rhs = RightHandSide(fun, self.first.bridge.axis, inplace, OP)
+            self.recording = record(self.first.problem, rhs)
+
+    def solve(self, span: float) -> Any:
+        posed = self.first if span == 1 else self.posed(span)
+        problem = (
+            posed.problem
+            if self.recording is None
+            else with_recording(posed.problem, self.recording)
+        )
+        return posed.solve(problem, takes_any_start=True)
+
+    @cached_property
+    def outcome(self) -> tuple[float, Array, str]:
+        """The last span, and its end. That is NaN if there is a reason for a failure."""
+        with np.errstate(all="ignore"):
+            span, state, message = sensitivities.unheard(self._search)
+        return span, np.full_like(self.start, np.nan) if message else state, message
+
+    def _search(self) -> tuple[float, Array, str]:
+        start, (rtol, *_, eps, _) = self.start, self.tolerances
+        known = abs(start)[start != 0]
+        sizes = np.where(start != 0, abs(start), known.min() if len(known) else 1)
+        rates, terms = self._balance(0, start, sizes)
+        fastest = np.max((terms + abs(rates) * (start != 0)) / sizes, initial=0)
+        span, calls = 1 / fastest if 0 < fastest < math.inf else 1.0, 0
+        for _ in range(SPANS):
+            found = self.solve(span)
+            if not found.success:
+                return span, start, f"{found.message} {_MOVING}"
+            states = found.y.T
+            end, peaks = states[-1], np.maximum(abs(start), abs(states).max(0))
+            sizes = abs(end) + RESERVE * peaks
+            rates, terms = self._balance(span, end, sizes)
+            length = span * np.max(terms / sizes, where=abs(end) > rtol * peaks, initial=0)
+            swings = abs(states[_LATE] - end).max(0)
+            is_still = swings <= (SLIP * rtol + min(eps * length, DRIFT)) * sizes
+            is_quiet = is_still.all() and (abs(rates) <= SLIP * rtol * terms).all()
+            if is_quiet and not 0 < length < HORIZON:
+                return span, end, ""
+            if found.nfev > max(CYCLE * CALLS, 2 * calls) and _keeps_swinging(states, ~is_still):
+                break
+            growth = 2 * HORIZON / length if is_quiet else CALLS / max(found.nfev, 1)
+            span, calls = span * min(max(growth, 3), 1000), found.nfev
+        return span, start, _MOVING
+
+    def _balance(self, t: float, y: Array, sizes: Array) -> tuple[Array, Array]:
+        """Return the rates, and about how much they change when each value does by its size."""
+        problem, share = self.first.problem, np.cbrt(self.tolerances.eps)
+        # A fixed draw, so that a search repeats. A value at zero moves only upward.
+        moves = np.random.default_rng(0).uniform(-1, 1, (4, len(y))) * share * sizes
+        moves = np.where(abs(moves) < abs(y), moves, abs(moves))
+        rates, *others = (problem.fun(t, y + move, *problem.args) for move in (0, *moves))
+        return rates, np.nan_to_num(abs(others - rates)).max(0) / share
+
+
+def _keeps_swinging(states: Array, is_moving: Array) -> bool:
+    """Tell whether a value goes up and down in the last third at least as widely as before."""
+    last, before = states[_LAST].real, states[_LATE & ~_LAST].real
+    turns = np.count_nonzero(np.diff(np.sign(np.diff(states[_LATE].real, axis=0)), axis=0), axis=0)
+    is_wide = np.ptp(last, axis=0) >= 0.9 * np.ptp(before, axis=0)
+    return bool(is_moving.any() and (is_wide & (turns > 1))[is_moving].mean() > 0.5)
+
+
+class _Settling:
+    """The `Solve` of `_derivatives.tangents`, whose only time is the end."""
+
+    def __init__(self, search: _Search) -> None:
+        self.search, solve = search, self._over(search, 1.0)
+        self.form, self.numbers, self.rtol = (OP, solve.form), solve.numbers, solve.rtol
+        self.is_smooth = solve.is_smooth
+
+    @staticmethod
+    def _over(search: _Search, span: float) -> Solve:
+        return sensitivities.intercepted(lambda: search.solve(span))
+
+    def run(self) -> Array | None:
+        _, state, message = self.search.outcome
+        return None if message else state[None, None]
+
+    def run_finely(self, numbers: Array) -> Array | None:
+        return None  # other numbers need a search of their own
+
+    def follow(self, rows: Array, directions: Array) -> Array:
+        """A state that began at rest has shown nothing of how slowly its sensitivities settle."""
+        span = self.search.outcome[0]
+        found = np.full((len(directions), 1, len(self.search.start)), np.nan)
+        waiting = np.arange(len(directions))
+        for _ in range(SPANS // 4):
+            slopes = self._over(self.search, span).follow(rows[waiting], directions[waiting])
+            late, end = slopes[:, -_LAST.sum() :], slopes[:, -1:]
+            swings, peaks = abs(late - end).max(1), abs(slopes).max(1)
+            is_still = (swings <= DRIFT / SLIP * peaks + self._noise(peaks)).all(1)
+            found[waiting[is_still]] = end[is_still]
+            waiting, span = waiting[~is_still & np.isfinite(end).all((1, 2))], 10 * span
+            if not len(waiting):
+                break
+        return found
+
+    def _noise(self, peaks: Array) -> Array:
+        """Return the error that the largest sensitivity of each direction leaves in the others."""
+        sizes = np.maximum(abs(self.search.start), abs(self.search.outcome[1]))
+        shares = np.divide(peaks, sizes, out=np.zeros_like(peaks), where=sizes > 0)
+        return SLIP * self.rtol * shares.max(1, keepdims=True) * sizes
