@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, Generic, TypeVar
 
@@ -12,6 +13,7 @@ from .._axis.layout import Axis
 from .._backends import NUMPY, backend_of
 from .._backends.base import on_host
 from .._callbacks.bridge import as_vector, to_device
+from .._callbacks.gradients import NO_AUTODIFF
 from .._containers.constructors import pack
 from .._containers.container import Container, wrap
 from .._containers.matrix import ComponentMatrix
@@ -97,22 +99,34 @@ def compile_ivp(
         raise TypeError(f"{OP} has no {min(unknown)}; it takes rtol, atol, max_step and max_nfev")
     if is_record(args):
         raise TypeError(f"{OP}: args must be a tuple, as in args=(p,), got {type(args).__name__}")
-    start, args, timetable = (
-        as_vector(u0, OP),
-        as_tuple(args, OP),
-        Timetable.read(t_span, t_eval, jumps, OP),
-    )
+    start, args = as_vector(u0, OP), as_tuple(args, OP)
     vectors = [start, *filter(_is_vector, args)]
     place = _place_of(vectors)
-    task = Task(OP, fun, timetable, method, inplace, "casadi", options | {"compile": True})
-    posed = task.pose(stand_in(start), tuple(stand_in(x) if _is_vector(x) else x for x in args))
-    symbols = tuple(Varying(x._axis, type(x)) if _is_vector(x) else x for x in args)
-    prepared = Prepared(task, posed, symbols)
+    with _explaining_autodiff():
+        timetable = Timetable.read(t_span, t_eval, jumps, OP)
+        task = Task(OP, fun, timetable, method, inplace, "casadi", options | {"compile": True})
+        posed = task.pose(stand_in(start), tuple(stand_in(x) if _is_vector(x) else x for x in args))
+        symbols = tuple(Varying(x._axis, type(x)) if _is_vector(x) else x for x in args)
+        prepared = Prepared(task, posed, symbols)
     solver = prepared.solver(prepared.recording, sum(x._axis.size for x in vectors[1:]))
     if not is_on_gpu(place):
         solver.build(is_wide=solver.takes_lanes(len(timetable.entries)))
     constants = {i: x for i, x in enumerate(args) if not _is_vector(x)}
     return CompiledSolver(solver, [x._axis for x in vectors], timetable, constants)
+
+
+@contextmanager
+def _explaining_autodiff() -> Iterator[None]:
+    try:
+        yield
+    except TypeError as error:
+        if NO_AUTODIFF not in str(error) and "traced array" not in str(error):
+            raise
+        raise TypeError(
+            f"{OP}: autodiff or jit follows a value that would be read once, and lose its gradient: "
+            "a closure, a time, a jump, or an argument that is no vector. Make it a part of a "
+            "ComponentVector in args. A jump that is a function gets those too"
+        ) from error
 
 
 def _is_vector(value: Any) -> bool:

@@ -4,7 +4,7 @@ Each solve begins at the start, so the last one has all the defaults of `solve_i
 rest if
 
 - each value's rate is small beside the terms that make it up, which a slow decay's is not;
-- no value has moved in the last two thirds of the span; and
+- no value has moved in the last two thirds of the span, or creeps on at a steady pace; and
 - the span is so long that a slow process which hides among fast ones would have shown.
 """
 
@@ -126,6 +126,8 @@ class _Search:
     def __init__(self, posed: Callable[[float], Posed], fun: Any, inplace: bool) -> None:
         self.posed, self.first, self.recording = posed, posed(1.0), None
         self.start, self.tolerances = self.first.problem.start, self.first.defaults.tolerances
+        #: The fastest rate at the end of the latest span.
+        self.fastest = 0.0
         if self.first.defaults.engine == "casadi":
             rhs = RightHandSide(fun, self.first.bridge.axis, inplace, OP)
             self.recording = record(self.first.problem, rhs)
@@ -161,17 +163,27 @@ class _Search:
             end, peaks = states[-1], np.maximum(abs(start), abs(states).max(0))
             sizes = abs(end) + RESERVE * peaks
             rates, terms = self._balance(span, end, sizes)
-            length = span * np.max(terms / sizes, where=abs(end) > rtol * peaks, initial=0)
+            self.fastest = np.max(terms / sizes, where=abs(end) > rtol * peaks, initial=0)
+            length, drift = span * self.fastest, self.drift(span)
             swings = abs(states[_LATE] - end).max(0)
-            is_still = swings <= (SLIP * rtol + min(eps * length, DRIFT)) * sizes
-            is_quiet = is_still.all() and (abs(rates) <= SLIP * rtol * terms).all()
+            is_still = (
+                swings <= (drift + rtol * np.where(_keeps_going(states), RESERVE, SLIP)) * sizes
+            )
+            # A value that has not had the time to settle must be exactly in balance.
+            balance = SLIP * np.where(span * terms > SLIP * sizes, rtol, eps)
+            is_quiet = is_still.all() and (abs(rates) <= balance * terms).all()
             if is_quiet and not 0 < length < HORIZON:
                 return span, end, ""
             if found.nfev > max(CYCLE * CALLS, 2 * calls) and _keeps_swinging(states, ~is_still):
                 break
             growth = 2 * HORIZON / length if is_quiet else CALLS / max(found.nfev, 1)
+            growth = max(growth, 10) if (swings <= DRIFT * sizes).all() else growth
             span, calls = span * min(max(growth, 3), 1000), found.nfev
         return span, start, _MOVING
+
+    def drift(self, span: float) -> float:
+        """Return the share of a value by which rounding may move it."""
+        return float(min(self.tolerances.eps * span * self.fastest, DRIFT))
 
     def _balance(self, t: float, y: Array, sizes: Array) -> tuple[Array, Array]:
         """Return the rates, and about how much they change when each value does by its size."""
@@ -181,6 +193,12 @@ class _Search:
         moves = np.where(abs(moves) < abs(y), moves, abs(moves))
         rates, *others = (problem.fun(t, y + move, *problem.args) for move in (0, *moves))
         return rates, np.nan_to_num(abs(others - rates)).max(0) / share
+
+
+def _keeps_going(states: Array) -> Array:
+    """Tell which values move about as far in the last third as in the one before."""
+    first, middle, end = states[[_LATE.argmax(), _LAST.argmax(), -1]].real
+    return np.nan_to_num((end - middle) / (middle - first)) > 0.5
 
 
 def _keeps_swinging(states: Array, is_moving: Array) -> bool:
@@ -219,15 +237,17 @@ class _Settling:
             slopes = self._over(self.search, span).follow(rows[waiting], directions[waiting])
             late, end = slopes[:, -_LAST.sum() :], slopes[:, -1:]
             swings, peaks = abs(late - end).max(1), abs(slopes).max(1)
-            is_still = (swings <= DRIFT / SLIP * peaks + self._noise(peaks)).all(1)
+            is_still = (
+                swings <= (SLIP * self.rtol + self.search.drift(span)) * self._sizes(peaks)
+            ).all(1)
             found[waiting[is_still]] = end[is_still]
             waiting, span = waiting[~is_still & np.isfinite(end).all((1, 2))], 10 * span
             if not len(waiting):
                 break
         return found
 
-    def _noise(self, peaks: Array) -> Array:
-        """Return the error that the largest sensitivity of each direction leaves in the others."""
+    def _sizes(self, peaks: Array) -> Array:
+        """The largest sensitivity of a direction leaves some of its error in the others."""
         sizes = np.maximum(abs(self.search.start), abs(self.search.outcome[1]))
         shares = np.divide(peaks, sizes, out=np.zeros_like(peaks), where=sizes > 0)
-        return SLIP * self.rtol * shares.max(1, keepdims=True) * sizes
+        return peaks + RESERVE * shares.max(1, keepdims=True) * sizes

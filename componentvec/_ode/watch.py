@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._backends import Array
-from .engines.problem import Problem
+from .engines.problem import STUCK, Problem
 
 #: Probes move each value by this share of itself. Single precision resolves that, and over so short
 #: a way the fourth difference of a smooth function is below the rounding of double precision.
@@ -22,6 +22,8 @@ STIFF = 1.0
 CHATTER = 1000
 #: A solve that has more calls than this still to come is not allowed to chatter.
 ENDLESS = 1e6
+#: Nobody waits for this many calls.
+HOPELESS = 1e14
 #: No step is shorter than about this many roundings of the time.
 TICKS = 100
 #: A value that grows to this many times its size just before a failure may be its cause.
@@ -82,6 +84,13 @@ class Watch:
         before, self.remaining = self.remaining, remaining
         if self.must_move and 2 * remaining > before > ENDLESS**1.5:
             return CHATTERS
+        # If it is not speeding up, only an event could end it.
+        if (
+            used > ENDLESS
+            and math.inf > 2 * remaining > before > HOPELESS
+            and not self.problem.events
+        ):
+            return STUCK
         with np.errstate(all="ignore"):
             return self._judge(t, y, STAGES * pace, remaining)
 
@@ -142,7 +151,8 @@ class Watch:
         if self.was_on_a_switch:
             return CHATTERS if was and remaining > ENDLESS else ""
 
-        nudge = max(NUDGE, math.sqrt(self.eps)) * shares * abs(y)
+        # A value that has come to rest at zero must move by more than the others' rounding.
+        nudge = shares * (max(NUDGE, math.sqrt(self.eps)) * abs(y) + CHATTER * self.atol * (y != 0))
         if remaining <= self.patience or step * self._fastest_rate(t, y, here, nudge) < STIFF:
             return ""
         if self.can_switch:

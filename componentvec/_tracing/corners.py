@@ -60,6 +60,20 @@ def next_corner(x: System) -> int:
     return reduce(partial(x, "fmin"), distances, never)
 
 
+def sides(x: System) -> int:
+    """Return a number that changes when any switch or kink is crossed, other than a corner."""
+    corners, total = set(_straight(x.nodes, x.model)[0]), x.zero
+    for i in x.model:
+        name, *operands = x.nodes[i]
+        if name in _BENDING and i in x.varying and i not in corners:
+            if name in _PERIODIC:
+                side = x("floor", x.over(*operands) if name == "remainder" else operands[0])
+            else:
+                side = x("greater", _gap(x, i), x.zero)
+            total = x.plus(total, x.times(x.constant(math.sqrt(i + 0.3)), side))
+    return total
+
+
 def shifts(x: System) -> list[int]:
     """Return the least and the most that a nearby switch is delayed along the first direction.
 

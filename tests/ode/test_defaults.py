@@ -509,3 +509,19 @@ def test_a_state_that_is_too_small_for_any_atol_fails(engine):
         lambda t, u: -u, (0, 30), {"x": 1e-140}, t_eval=[30], engine=engine, on_failure="nan"
     )
     assert (sol.success, "units" in sol.message) == (False, True)
+
+
+def test_a_swing_that_has_died_away_is_stiff(solve):
+    def spring(t, u):
+        return {"x": u.v, "v": 3 - u.x - 0.2 * u.v}
+
+    near(solve(spring, {"x": 0, "v": 0}, [1e7], max_nfev=200_000).u.data, [[3, 0]], 3)
+
+
+@over(TRACED)
+@pytest.mark.parametrize("level", [0, 1e3])
+def test_a_switch_on_a_value_that_the_shortest_step_does_not_move(solve, level):
+    def tanks(t, u):
+        return {"level": 1, "spilt": np.where(u.level > level + 6, 1e18, 0)}
+
+    near(solve(tanks, {"level": level + 1, "spilt": 0}, [10]).u.spilt, [5e18])

@@ -131,3 +131,36 @@ def test_the_bar_counts_members(executor, capsys):
     options = {"t_eval": [1], "args": (rates(3, 50),), "executor": executor, "progress": True}
     cv.solve_ensemble(predation, (0, 1), START, **options)
     assert "150/150" in capsys.readouterr().err
+
+
+SCRIPT = """
+import multiprocessing, os
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+import numpy as np
+import componentvec as cv
+
+RATE = 1
+
+def decay(t, u, p):
+    return -RATE * p.k * u
+
+def dying(t, u, p):
+    return os._exit(1) if p.k > 1.1 else -u
+
+if __name__ == "__main__":
+    RATE, p = 2, cv.pack({"k": np.linspace(1, 2, 20_000)}, cv.Axis(k=()))
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        for fun, some in (decay, p[:4]), (dying, p):
+            try:
+                cv.solve_ensemble(fun, (0, 1), {"x": 1}, t_eval=[1], args=(some,), executor=pool)
+            except (BrokenExecutor, RuntimeError) as error:
+                print(error)
+"""
+
+
+@slow
+def test_workers_that_lack_a_global_or_are_killed(python, tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    lacking, killed = python(None, "script.py").splitlines()
+    assert "reads a global that the workers lack" in lacking
+    assert "terminated abruptly" in killed

@@ -146,6 +146,15 @@ def test_sensitivities(settle, name):
     assert_allclose(found * units, cv.jacobian(exact, p).data * units, atol=1e-5)
 
 
+@pytest.mark.parametrize("engine", ["odeint", TRACED[1]], indirect=True)
+@pytest.mark.parametrize("fun", [leaking, fed])
+def test_a_start_that_is_all_but_at_rest(settle, fun):
+    p = ComponentVector(slow=1e-9, ratio=2.0002, level=1.0001)
+    start = {"A": 1, "B": 1} | ({"C": 2} if fun is leaking else {})
+    expected = 4 / 4.0002 if fun is leaking else 1.0001
+    assert_allclose(settle(fun, start, args=(p,)).A, expected, rtol=5e-6)
+
+
 @traced
 def test_as_the_start_of_a_solve_in_a_fit(settle, engine):
     t = np.linspace(0.1, 2, 12)

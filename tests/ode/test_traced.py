@@ -1,9 +1,12 @@
 """What is particular to the traced engine: its builds, its compiler, and CasADi's traps."""
 
+import contextlib
 import math
 import shutil
+import signal
 import subprocess
 import tempfile
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -13,9 +16,13 @@ import pytest
 
 import componentvec as cv
 from componentvec import ComponentVector
+from componentvec._callbacks.rhs import RightHandSide
 from componentvec._ode import builds
 from componentvec._ode.compiled import solver
 from componentvec._ode.engines.casadi import march
+from componentvec._ode.engines.casadi.replay import hearing_interrupts
+from componentvec._tracing.folding import fold
+from componentvec._tracing.recorder import Varying, record_rhs
 
 pytest.importorskip("casadi")
 solve = partial(cv.solve_ivp, engine="casadi", rtol=1e-9, atol=1e-12)
@@ -172,3 +179,81 @@ def test_a_batch_of_residuals_is_read_name_by_name_each_time():
         np.testing.assert_array_equal(fit.fun[name], residual(fit.x)[name])
     with pytest.raises(ValueError, match="shape"):
         cv.least_squares(lambda p: residual(p) * 0 + (p.k - 9), {"k": 1})
+
+
+AWKWARD = {
+    "a steep switch": (lambda t, u: {"y": 1 / (1 + np.exp(-500 * (t - 2))) - u.y}, {"y": 1}),
+    "drag from rest": (
+        lambda t, u: {"v": np.array([0, -9.8]) - 0.1 * np.linalg.norm(u.v) * u.v}, {"v": [0, 0]},
+    ),
+    "a root of zero": (lambda t, u: {"x": 1 - u.x, "y": u.x**0.7 - u.y}, {"x": 0, "y": 0}),
+    "a hub": (
+        lambda t, u: {"hub": u.v.sum() - 99 * u.hub, "v": u.hub - u.v + u.v.mean() ** 2},
+        {"hub": 1, "v": np.linspace(0, 0.1, 99)},
+    ),
+}  # fmt: skip
+
+
+@either
+@pytest.mark.parametrize("name", AWKWARD)
+def test_rosenbrock_takes_an_awkward_jacobian(compile, name):
+    fun, start = AWKWARD[name]
+    with np.errstate(over="ignore"):
+        right = cv.solve_ivp(fun, (0, 3), start, "DOP853", [3], rtol=1e-11).u.data
+    close(solve(fun, (0, 3), start, "Rosenbrock", [3], compile=compile).u.data, right, rtol=1e-6)
+
+
+@either
+@pytest.mark.parametrize("last", [1e12, 1e20, 1e100])
+@pytest.mark.parametrize("rates", [(0.3, 0.6), (0.1, 0.7)])
+def test_an_exchange_over_a_huge_span_is_right_or_fails(compile, last, rates):
+    def exchange(t, u, on, off):
+        return {"A": off * u.B - on * u.A, "B": on * u.A - off * u.B}
+
+    sol = cv.solve_ivp(
+        exchange, (0, last), {"A": 1, "B": 0}, "Rosenbrock", [last], args=rates, engine="casadi",
+        compile=compile, on_failure="nan",
+    )  # fmt: skip
+    assert sol.success or last > 1e12
+    assert not abs(sol.u.A[0] - rates[1] / sum(rates)) > 1e-6
+
+
+@either
+def test_a_whole_logarithm_is_exact(compile):
+    def digits(t, u, p):
+        return {"n": 0, "own": np.floor(np.log10(p.k)), "state": np.floor(np.log10(u.n))}
+
+    p = cv.pack({"k": [5, 1e3, 1e15]}, cv.Axis(k=()))
+    options = {"t_eval": [1], "args": (p,), "engine": "casadi", "compile": compile}
+    found = cv.solve_ensemble(digits, (0, 1), {"n": 1000, "own": 0, "state": 0}, **options)
+    close(found.u.data[:, 0, 1:], [[0, 3], [3, 3], [15, 3]])
+
+
+def test_a_ctrl_c_that_casadi_swallows_is_heard():
+    def build():
+        with hearing_interrupts(), contextlib.suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            build()
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def test_an_ensemble_keeps_no_intermediates_of_its_parameters():
+    def averaging(t, u, p):
+        return -np.mean(np.sin(p.k * weights)) * u
+
+    weights, p = np.linspace(0, 1, 5000), cv.pack({"k": np.linspace(1, 2, 32)}, cv.Axis(k=()))
+    recording = record_rhs(
+        RightHandSide(averaging, p.axis, False, "test"), (Varying(p.axis, ComponentVector),), None
+    )
+    tracemalloc.start()
+    _, inputs = fold(recording, [p.k.repeat(64)], 2048)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    close(inputs[0], [-np.sin(weights).mean()])
+    assert peak < 2048 * 5000 * 8 / 10

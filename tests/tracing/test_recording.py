@@ -226,6 +226,18 @@ def test_arguments_stay_numbers(working):
 
 def test_a_symbol_is_a_real_number():
     check(lambda t, u: u * isinstance(u.x, numbers.Real) * np.isscalar(t))
+    check(lambda t, u: u * isinstance(u.x, float) * isinstance(u.x > 0, np.bool_))
+
+
+def test_a_comparison_stores_only_conditions():
+    def storing(t, u, value):
+        on = u.v > 0
+        on[1:][0] = value
+        return {"x": 0, "y": 0, "v": u.v * on}
+
+    check(storing, args=(True,))
+    with pytest.raises(TypeError, match="holds only true and false"):
+        record(storing, args=(0.5,))
 
 
 def test_the_graph_does_not_depend_on_the_numbers():

@@ -32,6 +32,7 @@ _ARRAYS = 37
 _STEPPER = "work.h methods.h watch.h switches.h sizes.h course.h steps.h".split()
 _NUMBERS = {
     "SAME_TIME": SAME_TIME, "CRAWL": CRAWL, "CHATTER": float(watch.CHATTER),
+    "HOPELESS": watch.HOPELESS,
     "MAX_PASSES": passes.MAX_PASSES, "MAX_CORNERS": corners.MAX_CORNERS,
     "RTOL": tolerances.RTOL, "RESERVE": tolerances.RESERVE, "SLIP": sizes.SLIP,
     "TROUGH": sizes.TROUGH, "FIELD_FLOOR": sizes.FIELD_FLOOR, "SPACING": sizes.SPREAD.item(0),
@@ -66,11 +67,14 @@ def source(
     wanted |= {f"jump_{k}": (dict(enumerate(some)), 0) for k, some in enumerate(x.jumps)}
     if timing.has_corners:
         wanted["next_corner"] = {0: corners.next_corner(x)}, 1
+    if (sides := corners.sides(x)) != x.zero:
+        wanted["sides"] = {0: sides}, 0
     if is_sensitive and not is_polynomial:
         wanted["shifts"] = dict(enumerate(corners.shifts(x))), 2
     macros: dict[str, Any] = {
         "WIDE": is_wide, "SENSITIVE": is_sensitive, "POLYNOMIAL": is_polynomial,
         "TIMED": 0 in x.model, "HAS_CORNERS": timing.has_corners,
+        "HAS_SIDES": "sides" in wanted,
         "EXPLICIT": method != "Rosenbrock", "IMPLICIT": method in ("Rosenbrock", BOTH),
         "MAY_SWITCH": method in (None, BOTH), "STATES": x.states, "SIZE": x.size,
         "UNKNOWNS": x.size, "ENTRIES": 0, "OWN": own * (1 + is_sensitive),

@@ -4,6 +4,11 @@
    measured in the states' own tolerances, unless an earlier pass has shown it to be smaller. */
 #define SENSITIVITY_SHARE 1e-2
 
+/* Across a kink or a switch, a method has no order, and its estimate may by chance be far too small.
+   So it counts this many times there, and DOP853's second estimate counts by this share. */
+#define DISTRUST 30
+#define SECOND_OPINION 0.01
+
 /* Find the largest error beside its tolerance, for the states and for the sensitivities. DOP853
    has a second estimate in `b`, of lower order, which tells how much the first one overstates. */
 INLINE void weigh(Work *w, int has_second) {
@@ -20,6 +25,10 @@ INLINE void weigh(Work *w, int has_second) {
         w->atol[s] = SENSITIVITY_SHARE * rtol * size + w->floor[s];
     }
 #endif
+#if HAS_SIDES
+    sides(time_at(w, 0), w->y, w->c, w->scratch, w->found);
+    sides(time_at(w, 1), w->next, w->c, w->scratch, w->found + 1);
+#endif
     EACH(part, 1 + SENSITIVE) {
         real first = ALL(0), second = ALL(0), zero = ALL(0), damping = ALL(1);
         for (int i = part * STATES; i < (part + 1) * STATES; i++) {
@@ -34,6 +43,10 @@ INLINE void weigh(Work *w, int has_second) {
             damping = 1 / op_sqrt(1 + 0.01 * ratio * ratio);
         }
         w->damping[part] = damping, w->error[part] = first * damping + zero;
+#if HAS_SIDES
+        const real across = larger(DISTRUST * first, SECOND_OPINION * second) + zero;
+        w->error[part] = CHOOSE(w->found[0] == w->found[1], w->error[part], across);
+#endif
     }
 }
 

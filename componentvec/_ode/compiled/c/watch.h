@@ -11,10 +11,9 @@
    does. Beyond this it is stiff, if so many steps remain that Rosenbrock is worth its cost. */
 #define STIFF 2.5
 #define WORTH_SWITCHING 500
-/* Steps that remain: more than chatter may take, or steps that break down, or anyone waits for. */
+/* Steps that remain: more than chatter may take, and more than steps that break down may. */
 #define ENDLESS 1e5
 #define BROKEN 1e7
-#define HOPELESS 1e14
 
 /* A fixed draw, so that a solve repeats. */
 INLINE double uneven(int i) {

@@ -11,6 +11,8 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
 
 from ...._backends import Array
 from ...._tracing.derivatives import Linear, Pattern, System
@@ -27,6 +29,8 @@ HEADER = 3
 MAX_STEPS = 2000
 #: A smaller `atol` counts as this one, so that the scaled state and its square cannot overflow.
 LEAST_SCALE = 1e-100
+#: A pivot that is this many times smaller than the entry that it came from has no digit left.
+LOST = 1e15
 
 
 class Stepping(NamedTuple):
@@ -59,6 +63,7 @@ class Integrator:
         self, graph: Graph, pattern: Pattern, method: str, rtol: float, atol: float | None
     ) -> None:
         x = System(graph, pattern)
+        self.jacobian: Any = None
         linear = x.linear(math.inf) if method == "Rosenbrock" else None
         #: CasADi eliminates the states as they come, so it gets them in an order that fills in little.
         self.order = np.arange(x.size) if linear is None else np.array(eliminate(linear.rows).order)
@@ -117,7 +122,33 @@ class Integrator:
         jacobian = ca.Function(
             "jacF", [*arguments.values()], [*blocks.values()], [*arguments], [*blocks]
         )
+        self.jacobian = ca.Function("J", [scaled, arguments["p"]], [ca.substitute(blocks["jac_ode_x"], s, 0)])
         return problem, {"cache": {"jacF": jacobian}}
+
+    def is_singular(self, t: float, length: float, state: Array, parameters: Array) -> bool:
+        """Tell whether a step of this length would lose the identity in Rosenbrock's matrix.
+
+        Where the model conserves a total, nothing else keeps the matrix from being singular. CasADi
+        would not notice, and would return any total.
+        """
+        if self.jacobian is None:
+            return False
+        (buffer, run), entries = self.jacobian.buffer(), np.empty(self.jacobian.nnz_out(0))
+        parameters[:HEADER] = t, 0, length
+        buffer.set_arg(0, memoryview(state))
+        buffer.set_arg(1, memoryview(parameters))
+        buffer.set_res(0, memoryview(entries))
+        run()
+        if not LOST < abs(entries).max(initial=0) < math.inf:
+            return False
+        shape = self.jacobian.sparsity_out(0)
+        matrix = sparse.csc_array((entries, shape.row(), shape.colind()), shape.shape)
+        matrix = sparse.eye_array(len(state), format="csc") - matrix
+        try:
+            factors = splu(matrix, "NATURAL", diag_pivot_thresh=0)
+        except RuntimeError:
+            return True
+        return bool((LOST * abs(factors.U.diagonal()) < abs(matrix.diagonal())).any())
 
     def advance(
         self, times: Array, states: Array, parameters: Array, limits: Limits

@@ -102,7 +102,12 @@ class March:
             crossed, calls, is_stuck = self.stepper.advance(
                 times[done:], states[done:], self.parameters, limits
             )
-            done, self.calls = done + crossed, self.calls + calls
+            tried = np.diff(times[done : done + crossed + 2])
+            longest = min(abs(tried).max(), self.max_step) * np.sign(tried[0])
+            reached = done + crossed
+            if self.stepper.is_singular(times[reached], longest, states[reached], self.parameters):
+                return states[: done + 1]
+            done, self.calls = reached, self.calls + calls
             if budget is not None:
                 budget.used += calls
                 if budget.is_exceeded:  # the interval in which that happened does not count
