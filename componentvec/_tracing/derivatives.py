@@ -13,6 +13,8 @@ from .tape import COMPARISONS, INPUT, STATE, TIME, Graph, ancestors, descendants
 #: For each direction, the positions of the inputs that may move along it.
 Pattern = tuple[tuple[int, ...], ...]
 
+#: A node that depends on more states than this is an unknown of its own in the Jacobian.
+WIDEST = 32
 #: These are constant wherever they are smooth.
 LEVEL = COMPARISONS | set("reached sign floor ceil logical_and logical_or logical_not".split())
 
@@ -132,7 +134,7 @@ class System(Algebra):
                 found[i] = move
         return found
 
-    def linear(self, widest: float) -> Linear:
+    def linear(self) -> Linear:
         """An entry that is not finite, as for a root of zero, is zero. The steps then shorten."""
         order = sorted(ancestors(self.nodes, self.outputs))
         uses = Counter(j for i in order for j in operands_of(self.nodes[i])) + Counter(self.outputs)
@@ -148,7 +150,7 @@ class System(Algebra):
                 gradient[k] = self._chain(i, [part.get(k, self.zero) for part in parts])
             if self.nodes[i][0] in LEVEL:
                 gradient = {}
-            elif len(gradient) > widest:
+            elif len(gradient) > WIDEST:
                 extra.append(gradient)
                 gradient = {self.size + len(extra) - 1: self.one}
             gradients[i] = gradient

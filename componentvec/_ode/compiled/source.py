@@ -22,8 +22,6 @@ from .functions import Functions, literal
 
 #: The method that begins each leg with DOP853, and goes on with Rosenbrock if that proves stiff.
 BOTH = "both"
-#: A node that depends on more states than this is an unknown of its own in the Jacobian.
-WIDEST = 32
 #: The host gets a turn after about this many operations of the model, so that Ctrl-C is heard.
 _OPERATIONS_AT_A_TIME = 3e7
 #: The most arrays of the state's size that `Work` and the kernel hold.
@@ -128,7 +126,7 @@ def _tableau(name: str) -> str:
 
 def _matrix(x: System, is_timed: bool) -> tuple[dict[int, int], dict[str, int], str]:
     """Return the nodes of the negated Jacobian by their places, its counts, and its tables."""
-    rows, in_time = x.linear(WIDEST)
+    rows, in_time = x.linear()
     order, lower, upper = eliminate(rows)
     cells = [(i, i) for i in range(len(rows))] + [(i, j) for i in order for j in lower[i]]
     ranges = {}

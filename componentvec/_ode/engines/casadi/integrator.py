@@ -1,9 +1,4 @@
-"""CasADi's integrator for one interval, in a form that serves for any times and any `atol`.
-
-An integrator bakes in its times and tolerances, and fails backward or on a very short span. So
-this one always runs from 0 to 1, on the state divided by a scale, with an absolute tolerance of 1.
-Its parameters are the `HEADER`, then the scale of each value, then the model's inputs.
-"""
+"""CasADi's integrator for one interval."""
 
 from __future__ import annotations
 
@@ -15,16 +10,14 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from ...._backends import Array
-from ...._tracing.derivatives import Linear, Pattern, System
+from ...._tracing.derivatives import Pattern, System
 from ...._tracing.elimination import eliminate
-from ...._tracing.tape import INPUT, Graph
+from ...._tracing.tape import Graph
 from ..problem import FINEST, Problem
-from .replay import hearing_interrupts, library, replay
+from .replay import hearing_interrupts, library
+from .scaled import HEADER, Scaled
 
 METHODS = {"RK45": "erk", "Rosenbrock": "rosenbrock"}
-#: The first time that the model sees, how far that moves, and the interval's length. The last two
-#: differ by the margin that keeps the model off the time of a jump.
-HEADER = 3
 #: The steps in one call, which Ctrl-C must wait for. An interval that needs more is split.
 MAX_STEPS = 2000
 #: A smaller `atol` counts as this one, so that the scaled state and its square cannot overflow.
@@ -63,67 +56,20 @@ class Integrator:
         self, graph: Graph, pattern: Pattern, method: str, rtol: float, atol: float | None
     ) -> None:
         x = System(graph, pattern)
-        self.jacobian: Any = None
-        linear = x.linear(math.inf) if method == "Rosenbrock" else None
-        #: CasADi eliminates the states as they come, so it gets them in an order that fills in little.
-        self.order = np.arange(x.size) if linear is None else np.array(eliminate(linear.rows).order)
+        linear = x.linear() if method == "Rosenbrock" else None
+        order = range(x.size) if linear is None else eliminate(linear.rows).order
+        #: CasADi eliminates the states as they come, so they come in an order that fills in little.
+        self.order = np.array([i for i in order if i < x.size])
         settings = {
             "reltol": rtol, "abstol": atol or 1, "max_num_steps": MAX_STEPS,
             "show_eval_warnings": False,
         }  # fmt: skip
         with hearing_interrupts():
-            problem, options = self._problem(x, linear, is_scaled=atol is None)
-            self.step = library().integrator(
-                "step", METHODS[method], problem, 0, 1, settings | options
-            )
-
-    def _problem(self, x: System, linear: Linear | None, *, is_scaled: bool) -> tuple[Any, Any]:
-        ca, size, order = library(), x.size, self.order.tolist()
-        places = np.argsort(order).tolist()
-        s, scaled, header = ca.SX.sym("s"), ca.SX.sym("z", size), ca.SX.sym("h", HEADER)
-        scale, inputs = ca.SX.sym("w", size), ca.SX.sym("p", x.nodes.count(INPUT))
-        (first, reach, length), units = (
-            ca.vertsplit(header),
-            scale if is_scaled else ca.SX.ones(size),
-        )
-        given = [first + s * reach, *ca.vertsplit(scaled[places] * units)]
-        none, factors = ca.SX(0, 1), length / units
-        arguments = {
-            "t": s,
-            "x": scaled,
-            "z": none,
-            "p": ca.vertcat(header, scale, inputs),
-            "u": none,
-        }
-        rates = (replay(x.nodes, given, inputs, x.outputs) * factors)[order]
-        problem = ca.Function(
-            "model", [*arguments.values()], [rates, none, none, none], ca.dyn_in(), ca.dyn_out()
-        )
-        if linear is None:
-            return problem, {}
-
-        cells = [(i, j) for i, row in enumerate(linear.rows) for j in row]
-        cells.sort(key=lambda cell: (places[cell[1]], places[cell[0]]))
-        rows, columns = ([cell[k] for cell in cells] for k in (0, 1))
-        found = replay(
-            x.nodes, given, inputs, [linear.rows[i][j] for i, j in cells] + linear.in_time
-        )
-        shape = ca.Sparsity.triplet(
-            size, size, *[[places[i] for i in some] for some in (rows, columns)]
-        )
-        entries = found[: len(cells), 0] * factors[rows, 0] * units[columns, 0]
-        blocks = {
-            f"jac_{part}_{by}": ca.SX(size * (part == "ode"), width)
-            for by, width in (("x", size), ("z", 0), ("t", 1))
-            for part in ("ode", "alg", "quad")
-        }
-        blocks["jac_ode_x"] = ca.SX(shape, entries)
-        blocks["jac_ode_t"] = (found[len(cells) :, 0] * factors * reach)[order]
-        jacobian = ca.Function(
-            "jacF", [*arguments.values()], [*blocks.values()], [*arguments], [*blocks]
-        )
-        self.jacobian = ca.Function("J", [scaled, arguments["p"]], [ca.substitute(blocks["jac_ode_x"], s, 0)])
-        return problem, {"cache": {"jacF": jacobian}}
+            scaled, self.matrix = Scaled(x, linear, self.order.tolist(), atol is None), None
+            if linear is not None:
+                jacobian, self.matrix = scaled.jacobian(linear, rtol / (atol or 1))
+                settings["cache"] = {"jacF": jacobian}
+            self.step = library().integrator("step", METHODS[method], scaled.model(), 0, 1, settings)
 
     def is_singular(self, t: float, length: float, state: Array, parameters: Array) -> bool:
         """Tell whether a step of this length would lose the identity in Rosenbrock's matrix.
@@ -131,9 +77,9 @@ class Integrator:
         Where the model conserves a total, nothing else keeps the matrix from being singular. CasADi
         would not notice, and would return any total.
         """
-        if self.jacobian is None:
+        if self.matrix is None:
             return False
-        (buffer, run), entries = self.jacobian.buffer(), np.empty(self.jacobian.nnz_out(0))
+        (buffer, run), entries = self.matrix.buffer(), np.empty(self.matrix.nnz_out(0))
         parameters[:HEADER] = t, 0, length
         buffer.set_arg(0, memoryview(state))
         buffer.set_arg(1, memoryview(parameters))
@@ -141,9 +87,9 @@ class Integrator:
         run()
         if not LOST < abs(entries).max(initial=0) < math.inf:
             return False
-        shape = self.jacobian.sparsity_out(0)
+        shape = self.matrix.sparsity_out(0)
         matrix = sparse.csc_array((entries, shape.row(), shape.colind()), shape.shape)
-        matrix = sparse.eye_array(len(state), format="csc") - matrix
+        matrix = sparse.diags_array(1.0 * (np.arange(shape.size1()) < len(state)), format="csc") - matrix
         try:
             factors = splu(matrix, "NATURAL", diag_pivot_thresh=0)
         except RuntimeError:

@@ -13,7 +13,8 @@ from ..budget import Budget
 from ..interpolant import SAME_TIME
 from ..problem import CRAWL, Problem
 from .course import corners_within, course
-from .integrator import HEADER, Integrator, Limits, Stepping
+from .integrator import Integrator, Limits, Stepping
+from .scaled import HEADER
 
 #: An interval that fails is split in this many. That gives the stepper more steps, and finer ones.
 PARTS = 16
