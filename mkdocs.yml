@@ -51,6 +51,7 @@ nav:
       - views.md
       - choosing.md
       - odes.md
+      - compiled.md
       - ensembles.md
       - fitting.md
       - solvers.md

@@ -101,6 +101,8 @@ def test_lynx_and_hare_match_hand_indexed_scipy(python):
         ("doses", "scipy", "13 h: 3.1037"),
         ("derived", "scipy", "period       9.41 +- 0.10"),
         pytest.param("posterior", "emcee", "hare.birth  0.4", marks=slow),
+        pytest.param("nuts", "numpyro", "hare.birth  0.4", marks=slow),
+        pytest.param("study", "pandas", "60 subjects", marks=slow),
         ("cma_search", "cma", "frequency: 3"),
         pytest.param("network_lbfgs", "torch", "mean squared error", marks=slow),
         pytest.param("universal_torch", "torchdiffeq", "friction 0.2 ", marks=slow),
