@@ -23,5 +23,5 @@ setup(
             include_dirs=[numpy.get_include()],
             optional=True,
         )
-    ]
+    ],
 )

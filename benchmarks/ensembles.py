@@ -50,8 +50,6 @@ def by_hand(p: Any, **options: Any) -> Work:
 
 
 def run() -> None:
-    if not optional("casadi"):
-        return
     p = draw(100 if Effort.quick else 10_000)
     few = p[: 2 if Effort.quick else FEW]
     truth = np.array(by_hand(few, rtol=1e-12, atol=1e-12)[0]())
@@ -73,12 +71,10 @@ def run() -> None:
 
     heading("members", "first call", "each", "error", "baseline", "ratio", "target")
     scipy, compiled = ("hand-indexed SciPy", by_hand(few)), ensemble(p, **COMPILED)
-    compare(f"{len(p):,}, casadi, compiled", compiled, *scipy, 0.02)
+    compare(f"{len(p):,}, casadi, compiled", compiled, *scipy, 0.001)
     with ThreadPoolExecutor(2) as pool:
         two = ensemble(p, executor=pool, **COMPILED)
         compare("the same on two threads", two, "one thread", compiled, 1 / 1.6)
-    if optional("diffrax"):
-        compare("the same by diffrax, under `vmap` and `jit`", _mapped(p), *scipy)
     if cv.is_available("cupy"):
         work, count = ensemble(p.to("cuda"), engine="casadi")
         wait = finished(lambda: None, "cupy", "cuda")
@@ -89,7 +85,7 @@ def run() -> None:
         ("odeint", None),
         ("cyrk", "DOP853"),
     ]:
-        if engine != "cyrk" or optional("CyRK"):
+        if optional({"cyrk": "CyRK", "casadi": "casadi"}.get(engine, "scipy")):
             options = {"engine": engine, "method": method}
             ours, baseline = ensemble(few, **options), loop(few, **options)
             compare(f"{len(few)}, {engine}", ours, "a loop of `solve_ivp`", baseline, 1)
@@ -97,25 +93,3 @@ def run() -> None:
     work, count = ensemble(draw(1000 if Effort.quick else 100_000), **COMPILED)
     share = traced_peak(work) / (count * len(YEARS) * START.data.nbytes)
     print(f"\nThe memory for {count:,} members peaks at {share:.2f} times that of the result.")
-
-
-def _mapped(p: Any) -> Work:
-    import diffrax
-    import jax
-
-    def derivative(t: Any, y: Any, p: Any) -> Any:
-        return jax.numpy.stack([y[0] * (p[0] - p[1] * y[1]), y[1] * (p[3] * y[0] - p[2])])
-
-    @jax.jit
-    @jax.vmap
-    def solve(rates: Any) -> Any:
-        return diffrax.diffeqsolve(
-            diffrax.ODETerm(derivative), diffrax.Dopri8(), 0, 20, None, START.data, rates,
-            saveat=diffrax.SaveAt(ts=YEARS), stepsize_controller=diffrax.PIDController(1e-8, 1e-8),
-        ).ys  # fmt: skip
-
-    def work() -> np.ndarray:
-        with jax.enable_x64():
-            return np.asarray(solve(p.data))
-
-    return work, len(p)

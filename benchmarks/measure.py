@@ -84,8 +84,12 @@ def compare(
 ) -> None:
     times, base = race(ours, baseline, **options)
     found = ratio(times, base)
-    verdict = "" if target is None else f"{target:g}×" + (", **missed**" if found > target else "")
-    row(work, against, spell(times), spell(base), f"{found:.2f}×", verdict)
+    shown = f"{found:.2f}×" if found > 0.1 else f"{found:.2g}×"
+    row(work, against, spell(times), spell(base), shown, verdict(found, target))
+
+
+def verdict(found: float, target: float | None) -> str:
+    return "" if target is None else f"{target:g}×" + ", **missed**" * (found > target)
 
 
 def traced_peak(work: Callable[[], object]) -> int:

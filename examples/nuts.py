@@ -15,7 +15,9 @@ jax.config.update("jax_enable_x64", True)
 
 start = cv.ComponentVector(fit().x, noise=4)
 space = cv.Space(start.to(backend="jax"), log=True)
-solve = cv.compile_ivp(predation, (1900, 1920), start.start, t_eval=YEARS, args=(start,), inplace=True)
+solve = cv.compile_ivp(
+    predation, (1900, 1920), start.start, t_eval=YEARS, args=(start,), inplace=True
+)
 
 
 def sample(solve=solve, count=400):

@@ -1,6 +1,6 @@
 """From one long table, with a row for each dose or sample, to a fit of every subject.
 
-The data are made up: 60 subjects get ten injections each, and each has its own volume and clearance.
+The data are made up: 60 subjects get ten injections, and each has its own volume and clearance.
 """
 
 import numpy as np

@@ -32,7 +32,7 @@ class noting_failures:
 
 
 def report_failure(what: str, why: str, on_failure: str | None) -> None:
-    """Raise or warn, as `on_failure` asks. A fit tries hopeless points, and warns only of its last."""
+    """Raise or warn, as `on_failure` asks. A fit warns only of the point that it returns."""
     is_heard = note_failure(why)
     if on_failure == "raise":
         raise RuntimeError(f"{what} {why}")

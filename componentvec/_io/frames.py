@@ -111,7 +111,7 @@ def to_xarray(x: Any) -> Any:
         return unused(f"{name}_") if name in arrays else name
 
     count = host._data.ndim - 1
-    are_own = np.ndim(times) == 2
+    are_own = times is not None and times.ndim == 2
     last = "sample" if are_own else "t"
     names = _batch_names(count) if times is None else [*_batch_names(count - 1), last]
     batch = list(map(unused, names))

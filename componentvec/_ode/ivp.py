@@ -77,7 +77,7 @@ def solve_ivp(
         does with symbols, and then runs no Python during the steps. ``"device"`` takes the steps
         with the state's own library, so that the state never leaves its GPU.
     compile : bool
-        With ``engine="casadi"``, build the model with the system's C compiler, as `compile_ivp` does.
+        With ``engine="casadi"``, build the model with the C compiler, as `compile_ivp` does.
         That needs no CasADi.
     jumps : mapping, optional
         For each time, the increments to add to the state, as in ``{12: {"gut": 4}}``, or a

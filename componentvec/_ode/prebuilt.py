@@ -123,7 +123,7 @@ def _explaining_autodiff() -> Iterator[None]:
         if NO_AUTODIFF not in str(error) and "traced array" not in str(error):
             raise
         raise TypeError(
-            f"{OP}: autodiff or jit follows a value that would be read once, and lose its gradient: "
+            f"{OP}: autodiff or jit follows a value that would be read only once: "
             "a closure, a time, a jump, or an argument that is no vector. Make it a part of a "
             "ComponentVector in args. A jump that is a function gets those too"
         ) from error
@@ -182,11 +182,14 @@ class CompiledSolver(Generic[_V]):
             """These are the vectors' own data, or what autodiff has made of that."""
             if is_on_gpu(place):
                 there = [
-                    wrap(a, x._axis, backend_of(a)) for a, x in zip(arrays, vectors, strict=True)
+                    wrap(a, x._axis, backend_of(a) or NUMPY)
+                    for a, x in zip(arrays, vectors, strict=True)
                 ]
                 shape = np.broadcast_shapes(batch, *[a.shape[:-1] for a in arrays])
                 return launch(self._solver, there, shape, place, OP)[0]
-            states = self._arrays.states([on_host(a, backend_of(a)) for a in arrays], batch)
+            states = self._arrays.states(
+                [on_host(a, backend_of(a) or NUMPY) for a in arrays], batch
+            )
             return states if backend is NUMPY else to_device(states, place, OP)
 
         arrays = [x._data for x in vectors]

@@ -47,7 +47,7 @@ CALLS, SPANS = 20_000, 40
 CYCLE = 3
 #: The calls that one solve may take, for an engine that runs Python, for CasADi and when compiled.
 MAX_CALLS = 500_000, 10**7, 10**8
-#: The shares of a span at which it is sampled. They are uneven, so that no period fits between them.
+#: The shares of a span at which it is sampled. They are uneven, so no period fits between them.
 _TIMES = np.append(np.geomspace(1e-12, 0.1, 12), np.linspace(1 / 9, 1, 25) ** 1.01)
 _LATE, _LAST = _TIMES > 1 / 3, _TIMES > 2 / 3
 
@@ -107,8 +107,8 @@ def steady_state(
     def posed(span: float) -> Posed:
         with reported_as(OP, "solve_ivp", KeyError, TypeError, ValueError):
             return pose(
-                fun, (0, span), u0, method, span * _TIMES, as_tuple(args, OP), inplace, engine, None,
-                **options,
+                fun, (0, span), u0, method, span * _TIMES, as_tuple(args, OP), inplace, engine,
+                None, **options,
             )  # fmt: skip
 
     with explaining_args(args, OP):

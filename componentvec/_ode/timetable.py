@@ -95,7 +95,7 @@ def _rows(t_eval: Any) -> tuple[list[Array], bool]:
 
 def _on_host(times: Any) -> Array:
     if isinstance(times, np.ma.MaskedArray):
-        return times.astype(np.result_type(times, 0.0)).filled(np.nan)
+        return np.ma.filled(times * 1.0, np.nan)
     if isinstance(times, Mapping):
         raise TypeError(
             "t_eval must be times, or a list with the times of each member, not a mapping"

@@ -15,7 +15,7 @@ class Elimination(NamedTuple):
 
 
 def eliminate(pattern: Sequence[Iterable[int]]) -> Elimination:
-    """Take next the diagonal entry that can fill in least (Markowitz, Manag. Sci. 3 (1957), 255)."""
+    """Take next the diagonal entry that fills in least (Markowitz, Manag. Sci. 3 (1957), 255)."""
     rows = [set(row) - {i} for i, row in enumerate(pattern)]
     columns: list[set[int]] = [set() for _ in rows]
     for i, row in enumerate(rows):

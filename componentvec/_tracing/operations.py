@@ -24,9 +24,9 @@ from .symbols import (
 )
 
 #: The ufuncs that go on a tape under their own names. All others are spelt with these.
-NUMERIC = """add subtract multiply divide power negative absolute sqrt exp expm1 log log2 log10 log1p
-    sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh hypot maximum
-    minimum fmax fmin sign floor ceil remainder""".split()
+NUMERIC = """add subtract multiply divide power negative absolute sqrt exp expm1 log log2 log10
+    log1p sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh hypot
+    maximum minimum fmax fmin sign floor ceil remainder""".split()
 LOGICAL = """less less_equal greater greater_equal equal not_equal logical_and logical_or
     logical_not""".split()
 _MAX_EXPONENT = 2**31  # beyond it, an integer is an input like any other number

@@ -113,7 +113,7 @@ def _run(
 def _call(
     rhs: RightHandSide, args: tuple[Any, ...], jumps: Sequence[JumpAt], tape: Tape
 ) -> list[tuple[int, ...]]:
-    """Call each function once. Return the nodes of the derivative, and of each jump's increments."""
+    """Call each function once. Return the nodes of the derivative, and of each jump."""
     axis, fun = rhs.axis, getattr(rhs.fun, "py_func", rhs.fun)  # Numba keeps the Python there
     t, *values = [Symbol(tape, node) for node in range(axis.size + 1)]
     state: Array = np.fromiter(values, object, axis.size).view(Symbols)

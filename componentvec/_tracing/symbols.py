@@ -175,7 +175,7 @@ class Symbol:
     __array_ufunc__, __array_function__ = _call_ufunc, _call_function
     __iter__ = None
     # `isinstance` asks this too, so a function takes the branch that it would take on numbers.
-    __class__ = property(lambda _: np.float64)  # type: ignore[assignment]
+    __class__ = property(lambda _: np.float64)
 
     def __neg__(self) -> Symbol:
         return Symbol(self.tape, self.tape.push(("negative", self.node)))
@@ -237,7 +237,7 @@ class Condition(Symbol):
     """The result of a comparison, which is 0 or 1."""
 
     __slots__ = ()
-    __class__ = property(lambda _: np.bool_)  # type: ignore[assignment]
+    __class__ = property(lambda _: np.bool_)
     __add__, __radd__ = _operator(np.add), _operator(np.add, True)
     __mul__, __rmul__ = _operator(np.multiply), _operator(np.multiply, True)
 

@@ -12,7 +12,7 @@ from .refusals import Refusal
 MAX_NODES = 200_000
 
 #: The name of an operation and its operands. The name is a NumPy ufunc's, unless `Graph` lists it.
-Node = tuple[str, *tuple[Any, ...]]
+Node = tuple[Any, ...]
 TIME: Node = ("time",)
 STATE: Node = ("state",)
 INPUT: Node = ("input",)

@@ -34,7 +34,7 @@ class OnArrays:
         return states.reshape(*batch, *self.shape)
 
     def slopes(self, arrays: Sequence[Array], wanted: Sequence[bool]) -> Array:
-        """Return the derivatives by each value of the wanted arrays, before the times and states."""
+        """Return the derivatives by each value of the wanted arrays, ahead of the times."""
         numbers, members, batch = self._rows(arrays, ())
         columns = np.repeat(wanted, [array.shape[-1] for array in arrays]).nonzero()[0]
         directions = np.tile(columns[:, None] == np.arange(numbers.shape[1]), (len(numbers), 1))

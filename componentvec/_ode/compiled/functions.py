@@ -32,7 +32,8 @@ class Functions:
         names = {0: "t"} | {1 + i: f"y[{i}]" for i in range(self.size)}
         known = {i for i, node in enumerate(self.nodes) if i not in self.varying or len(node) == 1}
         order = in_order(self.nodes, list(outputs.values()), known)
-        for i in [*[j for i in order for j in operands_of(self.nodes[i])], *outputs.values()]:
+        used = [j for i in order for j in operands_of(self.nodes[i])]
+        for i in [*used, *outputs.values()]:
             if i not in self.varying and self.nodes[i][0] != "constant":
                 names[i] = f"c[{self.constants.setdefault(i, len(self.constants))}]"
         more = "".join(f", double a{k}" for k in range(arguments))

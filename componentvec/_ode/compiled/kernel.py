@@ -84,7 +84,7 @@ def _kernel(cupy: Any, index: int, model: Model, op: str) -> Any:
     room = min(MAX_FRAME, card.mem_info[0] // max(threads, 1))
     if SPILLS * frame > room:
         raise ValueError(
-            f"{op}: a member of this model needs about {SPILLS * frame / 1024:,.0f} KiB on the GPU, "
+            f"{op}: a member of this model needs {SPILLS * frame / 1024:,.0f} KiB on the GPU, "
             f"and this card has room for {room / 1024:,.0f} KiB in each of its threads. Bring the "
             "batch to the host with to('cpu')"
             + (", or try method='RK45', which needs less" if model.method != "RK45" else "")

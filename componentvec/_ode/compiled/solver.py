@@ -40,12 +40,12 @@ class _Build:
 
 @lru_cache(MAX_BUILDS)
 def _first_try(model: Model) -> list[Model]:
-    """Once a model has proved stiff, the build with both methods goes first. It has the same bits."""
+    """Once a model has proved stiff, the build with both methods goes first. No bit changes."""
     return [model]
 
 
 class Solver:
-    """Threads may share it. `offsets` has the place of each member's legs, unless they share them."""
+    """Threads may share it. `offsets` has the place of each member's legs, if it has its own."""
 
     def __init__(self, model: Model, table: Array, offsets: Array | None, rows: int) -> None:
         self.model, self.table, self.offsets = model, table, offsets
@@ -76,7 +76,7 @@ class Solver:
         return states
 
     def solve(self, numbers: Array, members: Array | None = None, kind: str = "plain") -> Outcomes:
-        """Solve for each row of numbers. `members` tells whose legs it follows, if they have their own.
+        """Solve for each row of numbers. `members` tells whose legs each follows.
 
         A ``"sensitive"`` solve takes the numbers that `source` describes.
         """
@@ -104,7 +104,7 @@ class Solver:
         is_smooth = self.model.graph.is_polynomial()
         table = (self if is_smooth else self.finer(COARSEST_SENSITIVE)).table.copy()
         table[plan.MAX_CALLS] *= SENSITIVE_CALLS
-        return table.tobytes()
+        return bytes(table.data)
 
     def _run(
         self, key: tuple[bool, bool], settings: bytes, numbers: bytes, states: Array, *rest: Any

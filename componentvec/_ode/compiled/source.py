@@ -1,4 +1,4 @@
-"""The whole source of a solver: the model's sizes, tables and functions, and the stepper in `c/`."""
+"""The source of a solver: the model's sizes, tables and functions, and the stepper in `c/`."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def source(
 ) -> Source:
     """`entry` is the last file. A sensitive solver reports its sensitivities along one direction.
 
-    Its start is the model's and the direction's. Its own inputs are the direction's and the model's.
+    Its numbers are the start, the whole direction, and then the model's own inputs.
     """
     graph, own, method = model
     x = System(graph, (tuple(range(own)),) if is_sensitive else ())
@@ -136,7 +136,7 @@ def _matrix(x: System, is_timed: bool) -> tuple[dict[int, int], dict[str, int], 
     entries = {k: x.negative(rows[i][j]) for k, (i, j) in enumerate(cells) if j in rows[i]}
     entries |= dict.fromkeys(range(x.size, len(rows)), x.one)
     entries |= dict(enumerate(in_time, len(cells))) if is_timed else {}
-    tables = {
+    tables: dict[str, list[Any]] = {
         "ROW[]": [i for i, _ in cells],
         "COLUMN[]": [j for _, j in cells],
         "ORDER_OF_ROWS[]": order,

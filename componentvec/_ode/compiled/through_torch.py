@@ -24,19 +24,19 @@ def solve(
     tensors = [a if torch.is_tensor(a) else to_device(a, wide, "compile_ivp") for a in arrays]
     if batch:
         tensors = [tensor.expand(*batch, -1) for tensor in tensors]
-    return _Solve.apply(solver, states, *tensors)
+    return _Solve.apply(solver, states, *tensors)  # type: ignore[no-untyped-call]
 
 
 class _Batched(torch.autograd.Function):
     """After two plain arguments it takes tensors, whose batch dimensions are alike."""
 
     @classmethod
-    def vmap(cls, info: Any, in_dims: Sequence[int | None], *inputs: Any) -> tuple[Array, int]:  # type: ignore[override]
+    def vmap(cls, info: Any, in_dims: Sequence[int | None], *inputs: Any) -> tuple[Array, int]:
         tensors = [
             tensor.expand(info.batch_size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
             for tensor, dim in zip(inputs[2:], in_dims[2:], strict=True)
         ]
-        return cls.apply(*inputs[:2], *tensors), 0
+        return cls.apply(*inputs[:2], *tensors), 0  # type: ignore[no-untyped-call]
 
 
 class _Slopes(_Batched):
@@ -91,7 +91,7 @@ class _Solve(_Batched):
 
 def _slopes(ctx: Any, wanted: Sequence[bool]) -> Array:
     dtype = torch.promote_types(ctx.dtype, torch.float32)
-    return _Slopes.apply(partial(ctx.solver.slopes, wanted=wanted), dtype, *ctx.saved_tensors)
+    return _Slopes.apply(partial(ctx.solver.slopes, wanted=wanted), dtype, *ctx.saved_tensors)  # type: ignore[no-untyped-call]
 
 
 def _times(slopes: Array, weights: Array) -> Array:

@@ -34,7 +34,7 @@ def spread(
             future = finished.get()
             gather(pending.pop(future), future.result())
     except BrokenExecutor:
-        # It is failing the rest itself. To cancel one then kills its thread, and Python never exits.
+        # It is failing the rest. To cancel one now kills its thread, and Python never exits.
         pending.clear()
         raise
     finally:  # after an exception or Ctrl-C, leave nothing running

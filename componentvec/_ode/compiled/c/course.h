@@ -37,8 +37,8 @@ FUNCTION void report(Work *w, int l) {
     EACH(i, STATES) {
         if (m->passes > 1 && !m->differs) {
             const int is_single = w->settings->is_single != 0;
-            const double before = is_single ? ((float *)w->out)[first + i] : ((double *)w->out)[first + i];
-            compare(w, l, REPORTED + i, before, is_single * 1e-7);
+            if (is_single) compare(w, l, REPORTED + i, ((float *)w->out)[first + i], 1e-7);
+            else compare(w, l, REPORTED + i, ((double *)w->out)[first + i], 0);
         }
         store(w, first + i, LANE(w->y[REPORTED + i], l));
     }
@@ -60,15 +60,18 @@ FUNCTION void restart(Work *w, int l) {
         if ((ahead = LANE(w->found[0], l)) > reach || reach > rest) break;
     }
     const double corner = m->origin + m->way * (reach + ahead);
-    const double margin = SAME_TIME * most(fabs(corner), far), middle = least(reach + ahead, rest) / 2;
+    const double margin = SAME_TIME * most(fabs(corner), far);
+    const double middle = least(reach + ahead, rest) / 2;
     const double begin = m->origin + m->way * least(reach, middle);
     const double end = ahead < INFINITY ? corner - m->way * least(margin, middle) : leg->last;
     if (reach + ahead < rest - margin) m->corner = corner;
-    low = least(most(least(begin, end), low), leg->high), high = most(least(most(begin, end), high), low);
+    low = least(most(least(begin, end), low), leg->high);
+    high = most(least(most(begin, end), high), low);
     if (++m->corners > MAX_CORNERS) fail(m, CORNERS);
     cross_corner(w, l, reach);
 #endif
-    LANE(w->origin, l) = m->origin, LANE(w->t, l) = 0, LANE(w->low, l) = low, LANE(w->high, l) = high;
+    LANE(w->origin, l) = m->origin, LANE(w->t, l) = 0;
+    LANE(w->low, l) = low, LANE(w->high, l) = high;
     copy_lane(w->at, w->y, l);
     probe(w, l, m->way > 0 ? low : high);
     copy_lane(w->k[0], w->found, l);
@@ -135,8 +138,8 @@ APART void proceed(Work *w, int l) {
         } else if (m->todo == END_PASS) {
             end_pass(w, l);
         } else {
-            const long long rows = (long long)w->settings->rows, first = m->index * rows * STATES;
-            for (long long at = m->row * STATES; at < rows * STATES; at++) store(w, first + at, NAN);
+            const long long all = (long long)w->settings->rows * STATES, first = m->index * all;
+            for (long long at = m->row * STATES; at < all; at++) store(w, first + at, NAN);
             m->todo = IDLE;
         }
     }

@@ -3,7 +3,8 @@
 /* `table` has the counts of dimensions, sources and offsets; the batch's shape; the sources of a
    member's numbers; the offsets of the members' legs; and the settings. A source is an address, an
    item size, a count and the strides. With no item size, it is doubles further on in the table. */
-extern "C" __global__ void solve(long long count, const long long *table, void *out, bool *success) {
+extern "C"
+__global__ void solve(long long count, const long long *table, void *out, bool *success) {
     const long long member = (long long)blockIdx.x * blockDim.x + threadIdx.x;
     if (member >= count) return;
     const int dims = table[0];

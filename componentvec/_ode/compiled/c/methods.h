@@ -1,10 +1,10 @@
-/* One attempt at a step, in all lanes. It gives the state `next`, the rate there, and the errors. */
+/* One attempt at a step, in all lanes. It gives the state `next`, its rate, and the errors. */
 
 /* A sensitivity's atol is this share of rtol times its size. That is the size of the largest one,
    measured in the states' own tolerances, unless an earlier pass has shown it to be smaller. */
 #define SENSITIVITY_SHARE 1e-2
 
-/* Across a kink or a switch, a method has no order, and its estimate may by chance be far too small.
+/* Across a kink or a switch, a method has no order, and its estimate may be far too small.
    So it counts this many times there, and DOP853's second estimate counts by this share. */
 #define DISTRUST 30
 #define SECOND_OPINION 0.01
@@ -157,8 +157,8 @@ INLINE void attempt_implicit(Work *w) {
     /* A value far below its atol may be about to recover, and so long a step would flatten it. */
     EACH(i, STATES) {
         const real height = op_absolute(w->y[i]);
-        const real grows = TRUTH((w->matrix[i] * h < 0) & (height > 0) & (height < SLIP * w->atol[i]));
-        sound -= sound * grows;
+        const real is_lost = TRUTH((height > 0) & (height < SLIP * w->atol[i]));
+        sound -= sound * is_lost * TRUTH(w->matrix[i] * h < 0);
     }
     UNROLLED EACH(s, 8) {
         if (s > 0) {

@@ -46,7 +46,7 @@ typedef unsigned long long bits __attribute__((vector_size(8 * LANES), aligned(8
 #define LANE(x, l) (x)[l]
 #define ALL(number) ((double)(number) - (real){0})
 #define CHOOSE(test, a, b) blend((bits)(test), a, b)
-INLINE real blend(bits mask, real a, real b) { return (real)(((bits)a & mask) | ((bits)b & ~mask)); }
+INLINE real blend(bits on, real a, real b) { return (real)(((bits)a & on) | ((bits)b & ~on)); }
 INLINE real op_absolute(real a) { return (real)((bits)a << 1 >> 1); }
 #endif
 typedef union { real number; bits pattern; } Both;

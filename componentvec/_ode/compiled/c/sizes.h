@@ -38,8 +38,8 @@ FUNCTION void begin_sizes(Work *w, int l) {
         LANE(w->worst[i], l) = LANE(w->slack[i], l) = 0;
     }
     EACH(i, STATES) {
-        const double atol = FOLLOWS(w, i) ? w->settings->share * LANE(w->size[i], l) : GIVEN_ATOL(w, i);
-        LANE(w->atol[i], l) = most(atol, LANE(w->floor[i], l));
+        const double usual = w->settings->share * LANE(w->size[i], l);
+        LANE(w->atol[i], l) = most(FOLLOWS(w, i) ? usual : GIVEN_ATOL(w, i), LANE(w->floor[i], l));
         LANE(w->trough[i], l) = INFINITY, LANE(w->risk[i], l) = 0;
     }
 }
@@ -101,7 +101,8 @@ FUNCTION int find_fault(Work *w, int l) {
         if (i < STATES) top = most(top, peak);
     }
     if (m->status) return m->status;
-    int fault = top > 0 && top < LEAST / RTOL ? TINY : SOLVED, tries = POLYNOMIAL || m->way < 0 ? 0 : 3;
+    int fault = top > 0 && top < LEAST / RTOL ? TINY : SOLVED;
+    int tries = POLYNOMIAL || m->way < 0 ? 0 : 3;
     /* See `poles.py`. */
     for (int i = 0; i < STATES && tries && !fault; i++) {
         const double margin = SLIP * w->settings->rtol * LANE(w->peak[i], l);

@@ -71,7 +71,10 @@ INLINE int decide(Work *w, int l, int is_implicit) {
 INLINE int step_lanes(Work *w, int is_implicit) {
     int stands[LANES], is_own[LANES], count = 0, has_ended = 0;
     real taken = ALL(0);
-    EACH(l, LANES) count += is_own[l] = w->members[l].todo == STEP && w->members[l].is_implicit == is_implicit;
+    EACH(l, LANES) {
+        is_own[l] = w->members[l].todo == STEP && w->members[l].is_implicit == is_implicit;
+        count += is_own[l];
+    }
     if (!count) return 0;
     EACH(l, LANES) if (is_own[l]) aim(w, l);
 #if EXPLICIT

@@ -30,7 +30,8 @@ APART void cross_corner(Work *w, int l, double reach) {
         EACH(i, STATES) w->probes[k][i] = LANE(w->found[i], l);
     }
     EACH(i, STATES) {
-        const double near = w->probes[1][i] - w->probes[0][i], far = w->probes[3][i] - w->probes[2][i];
+        const double near = w->probes[1][i] - w->probes[0][i];
+        const double far = w->probes[3][i] - w->probes[2][i];
         if (!(fabs(near) <= fabs(far) / 2)) carry(w, l, w->y + STATES + i, near, later);
     }
 }

@@ -50,7 +50,7 @@ FUNCTION void measure_noise(Work *w, int l) {
     }
 }
 
-/* Raise each default atol that rounding keeps a value from meeting. Return whether there was one. */
+/* Raise each default atol that rounding keeps a value from meeting. Return whether any rose. */
 FUNCTION int allow_for_noise(Work *w, int l) {
     const Member *m = w->members + l;
     double *const floors = w->probes[0];
@@ -64,13 +64,15 @@ FUNCTION int allow_for_noise(Work *w, int l) {
             /* Its steps have no other limit, so only a value that is all noise may lose digits. */
             const double noise = fabs(LANE(w->b[i], l)), peak = LANE(w->peak[i], l);
             const int is_all_noise = LANE(w->start[i], l) == 0 && noise > 1e-6 * peak;
-            floors[i] = is_all_noise ? noise : least(w->settings->rtol * peak / NOISE_MARGIN, noise);
+            const double limit = is_all_noise ? INFINITY : w->settings->rtol * peak / NOISE_MARGIN;
+            floors[i] = least(limit, noise);
         }
     }
 #endif
     EACH(i, SIZE) {
         const double effect = NOISE_MARGIN * floors[i];
-        floors[i] = FOLLOWS(w, i) && effect > tolerance(w, l, i) && effect < INFINITY ? 10 * effect : 0;
+        const int holds_back = effect > tolerance(w, l, i) && effect < INFINITY;
+        floors[i] = FOLLOWS(w, i) && holds_back ? 10 * effect : 0;
         is_noisy |= floors[i] > 0;
     }
     if (!is_noisy) return 0;
@@ -116,7 +118,8 @@ FUNCTION int is_frozen(Work *w, int l) {
     probe(w, l, LANE(time_at(w, 0), l));
     EACH(i, STATES) {
         const double jump = fabs(LANE(w->found[i] - w->k[0][i], l));
-        if (jump > SLIP * w->noise[i] && SLIP * jump * w->members[l].step > tolerance(w, l, i)) return 1;
+        const int matters = SLIP * jump * w->members[l].step > tolerance(w, l, i);
+        if (matters && jump > SLIP * w->noise[i]) return 1;
     }
     return 0;
 }

@@ -13,7 +13,9 @@ typedef struct { double first, last, low, high, jumps, times, is_last; } Leg;
 #define FOLLOWS(w, i) ((i) >= STATES || GIVEN_ATOL(w, i) != GIVEN_ATOL(w, i))
 
 /* How a member has ended. `outcomes.py` has the messages, in this order. */
-enum { SOLVED, STUCK, NOT_FINITE, OUT_OF_CALLS, CHATTERS, NO_ATOL, POLE, CORNERS, TINY, UNMEASURED };
+enum {
+    SOLVED, STUCK, NOT_FINITE, OUT_OF_CALLS, CHATTERS, NO_ATOL, POLE, CORNERS, TINY, UNMEASURED
+};
 /* What it does next. */
 enum { IDLE, BEGIN_LEG, BEGIN_PASS, ARRIVE, STEP, END_PASS, FINISH };
 
@@ -33,7 +35,7 @@ typedef struct {
     double calls, attempts, next_look, last_look, gained, pace, broken;
 } Member;
 
-#define ENDS (EXPLICIT ? STAGES : 9) /* k[0] is the rate where a step begins, and k[ENDS] at its end */
+#define ENDS (EXPLICIT ? STAGES : 9) /* k[0] and k[ENDS] are the rates at the ends of a step */
 #define REPORTED (SIZE - STATES)     /* the first value that goes into the result */
 
 typedef struct {

@@ -31,8 +31,8 @@ def corners_within(graph: Graph, inputs: Array, times: Array) -> Array:
     (first, last), found = (times.item(0), times.item(-1)), list[float]()
     way, t, distance = 1 if last > first else -1, first, np.empty(1)
     buffer, run = built(_next_corner, graph, way).buffer()
-    buffer.set_arg(0, memoryview(given := np.append(first, inputs)))
-    buffer.set_res(0, memoryview(distance))
+    buffer.set_arg(0, (given := np.append(first, inputs)).data)
+    buffer.set_res(0, distance.data)
     while True:
         reach = SAME_TIME * (max(abs(t), abs(first)) or min(abs(last - first), 1))
         while True:  # the model's own rounding may put this corner a little further on

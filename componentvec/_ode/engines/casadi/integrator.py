@@ -60,7 +60,7 @@ class Integrator:
         order = range(x.size) if linear is None else eliminate(linear.rows).order
         #: CasADi eliminates the states as they come, so they come in an order that fills in little.
         self.order = np.array([i for i in order if i < x.size])
-        settings = {
+        settings: dict[str, Any] = {
             "reltol": rtol, "abstol": atol or 1, "max_num_steps": MAX_STEPS,
             "show_eval_warnings": False,
         }  # fmt: skip
@@ -69,7 +69,9 @@ class Integrator:
             if linear is not None:
                 jacobian, self.matrix = scaled.jacobian(linear, rtol / (atol or 1))
                 settings["cache"] = {"jacF": jacobian}
-            self.step = library().integrator("step", METHODS[method], scaled.model(), 0, 1, settings)
+            self.step = library().integrator(
+                "step", METHODS[method], scaled.model(), 0, 1, settings
+            )
 
     def is_singular(self, t: float, length: float, state: Array, parameters: Array) -> bool:
         """Tell whether a step of this length would lose the identity in Rosenbrock's matrix.
@@ -83,13 +85,15 @@ class Integrator:
         parameters[:HEADER] = t, 0, length
         buffer.set_arg(0, memoryview(state))
         buffer.set_arg(1, memoryview(parameters))
-        buffer.set_res(0, memoryview(entries))
+        buffer.set_res(0, entries.data)
         run()
         if not LOST < abs(entries).max(initial=0) < math.inf:
             return False
         shape = self.matrix.sparsity_out(0)
         matrix = sparse.csc_array((entries, shape.row(), shape.colind()), shape.shape)
-        matrix = sparse.diags_array(1.0 * (np.arange(shape.size1()) < len(state)), format="csc") - matrix
+        matrix = (
+            sparse.diags_array(1.0 * (np.arange(shape.size1()) < len(state)), format="csc") - matrix
+        )
         try:
             factors = splu(matrix, "NATURAL", diag_pivot_thresh=0)
         except RuntimeError:

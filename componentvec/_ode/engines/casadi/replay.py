@@ -48,7 +48,7 @@ def replay(nodes: Sequence[Node], given: Sequence[Any], inputs: Any, wanted: Seq
 
 @contextmanager
 def hearing_interrupts() -> Iterator[None]:
-    """CasADi tries each argument as one type after another, and swallows a Ctrl-C that comes then."""
+    """CasADi tries each argument as one type after another, and swallows a Ctrl-C meanwhile."""
     handler, raised = signal.getsignal(signal.SIGINT), []
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
         yield

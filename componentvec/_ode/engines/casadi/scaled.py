@@ -56,7 +56,9 @@ class Scaled:
         places = [*self.places, *range(size, count)]
         cells.sort(key=lambda cell: (places[cell[1]], places[cell[0]]))
         rows, columns = ([cell[k] for cell in cells] for k in (0, 1))
-        entries = replay(self.x.nodes, self.given, self.inputs, [linear.rows[i][j] for i, j in cells])
+        entries = replay(
+            self.x.nodes, self.given, self.inputs, [linear.rows[i][j] for i, j in cells]
+        )
 
         # The unit of an extra unknown is its tolerance, so its error is no larger than the states'.
         units, factors = self.units, self.length / self.units
@@ -67,7 +69,9 @@ class Scaled:
                 tolerances.append(sum(found[i, j] * tolerances[j] for j in linear.rows[i]) + 1e-280)
             units = ca.vertcat(units, *tolerances[size:])
             factors = ca.vertcat(factors, 1 / units[size:])
-        shape = ca.Sparsity.triplet(count, count, [places[i] for i in rows], [places[j] for j in columns])
+        shape = ca.Sparsity.triplet(
+            count, count, [places[i] for i in rows], [places[j] for j in columns]
+        )
         matrix = ca.SX(shape, entries * units[columns, 0] * factors[rows, 0])
         if count > size:  # a QR factorization needs its rows to be about alike
             weight = 1 + ca.mmax(ca.fabs(ca.diag(matrix[:size, :size]).nz[:]))
@@ -76,7 +80,9 @@ class Scaled:
         parts = {"ode": slice(size), "alg": slice(size, count), "quad": slice(0)}
         in_time = ca.vertcat(self._rates(linear.in_time) * self.reach, ca.SX(count - size, 1))
         by = {"x": matrix[:, :size], "z": matrix[:, size:], "t": in_time}
-        blocks = {f"jac_{a}_{b}": whole[part, :] for b, whole in by.items() for a, part in parts.items()}
+        blocks = {
+            f"jac_{a}_{b}": whole[part, :] for b, whole in by.items() for a, part in parts.items()
+        }
         s, state, _, parameters, _ = self.arguments
         return (
             ca.Function("jacF", self.arguments, [*blocks.values()], ca.dyn_in(), [*blocks]),
