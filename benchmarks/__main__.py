@@ -30,8 +30,8 @@ if unknown := set(options.suites) - set(SUITES):
     parser.error(f"no suite called {unknown.pop()!r}")
 
 installed = {d.name.lower(): d.version for d in metadata.distributions()}
-libraries = """numpy scipy torch jax numba cyrk casadi lmfit iminuit diffrax heyoka optree tensordict
-    transformers cupy-cuda12x cupy-cuda13x""".split()
+libraries = """numpy scipy torch jax numba cyrk casadi lmfit iminuit diffrax heyoka optree
+    tensordict transformers cupy-cuda12x cupy-cuda13x""".split()
 print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
 print(", ".join(f"{name} {installed[name]}" for name in libraries if name in installed))
 

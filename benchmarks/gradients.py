@@ -100,7 +100,7 @@ def _fit(problem: Problem, lmfit: Any) -> None:
 
 
 def _likelihood(problem: Problem) -> None:
-    """Twenty of the rates are free, on a log scale, and four starts are solved with no tolerances."""
+    """Twenty rates are free, on a log scale. Four starts are solved, with no tolerances."""
     starts = problem.start * np.array([[1], [0.5], [2], [3]])
     options = problem.options(1e-8) | {"rtol": None, "atol": None}
     solve = cv.compile_ivp(problem.fun, (0, problem.t[-1]), starts, **options)

@@ -1,4 +1,4 @@
-"""A problem, for the fastest other solvers that we know. Each gets a tolerance, and gives a solver."""
+"""A problem, for the fastest other solvers that we know. Each takes a tolerance."""
 
 from collections.abc import Callable
 from functools import cache
@@ -27,8 +27,9 @@ def on_jax(problem: Problem, adjoint: Any = None) -> Callable[[Any, Any], Any]:
         return jnp.stack([getattr(du, name) for name in problem.start.axis.labels()])
 
     def solve(p: Any, rtol: Any) -> Any:
+        method = diffrax.Kvaerno5() if problem.is_stiff else diffrax.Dopri8()
         return diffrax.diffeqsolve(
-            diffrax.ODETerm(derivative), diffrax.Kvaerno5() if problem.is_stiff else diffrax.Dopri8(),
+            diffrax.ODETerm(derivative), method,
             0, problem.t[-1], None, problem.start.data, p, saveat=diffrax.SaveAt(ts=problem.t),
             stepsize_controller=diffrax.PIDController(rtol, problem.options(rtol)["atol"]),
             max_steps=4096, adjoint=adjoint or diffrax.RecursiveCheckpointAdjoint(),

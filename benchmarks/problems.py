@@ -129,7 +129,8 @@ def fields() -> list[Problem]:
         Problem(
             "Fisher's front, 500 states", front,
             ComponentVector(u=1 / (1 + np.exp(np.linspace(-10, 40, 2 * CELLS)))),
-            ComponentVector(growth=1, diffusion=100), t, front_by_hand, bdf | {"jac_sparsity": band},
+            ComponentVector(growth=1, diffusion=100), t, front_by_hand,
+            bdf | {"jac_sparsity": band},
         ),
     ]  # fmt: skip
 

@@ -64,19 +64,23 @@ class Tangent:
         """Return the states of a nearby solve, or None if the tangent would be wrong for it."""
         if self.states is None or solve.form != self.solve.form:
             return None
-        move = solve.numbers - self.solve.numbers
-        members, columns = moved = (solve.numbers != self.solve.numbers).nonzero()
-        lengths, places = move[moved], self.places[moved]
+        members, _ = moved = (solve.numbers != self.solve.numbers).nonzero()
+        if not len(members):
+            return self.states.copy()
+        lengths, places = solve.numbers[moved] - self.solve.numbers[moved], self.places[moved]
         if is_short and np.count_nonzero(abs(lengths) > self.leap[moved]):
             return None
         if np.count_nonzero(places < 0):
             if not self._learn(solve.numbers != self.solve.numbers):
                 return self._along(solve.numbers, np.unique(members))
-            places = self.places[members, columns]
+            places = self.places[moved]
         if np.count_nonzero(self.is_real[places]):
             return self._by_real_solves(solve.numbers)
-        states = self.states.copy()
-        np.add.at(states, members, lengths[:, None, None] * self.slopes[places])
+        states, changes = self.states.copy(), lengths[:, None, None] * self.slopes[places]
+        if members[0] == members[-1]:
+            states[members[0]] += changes.sum(0)
+        else:
+            np.add.at(states, members, changes)
         return states
 
     def _learn(self, moving: Array) -> bool:

@@ -10,7 +10,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from .._axis.layout import Axis
-from .._backends import NUMPY, backend_of
+from .._axis.nodes import Shape
+from .._backends import NUMPY, Array, backend_of
 from .._backends.base import on_host
 from .._callbacks.bridge import as_vector, to_device
 from .._callbacks.gradients import NO_AUTODIFF
@@ -25,7 +26,7 @@ from .._packing.places import Place, place_of
 from .._packing.trees import is_record
 from .._public import public
 from .._tracing.recorder import Varying
-from .compiled.arrays import OnArrays
+from .compiled.arrays import OnArrays, broadcast
 from .compiled.kernel import is_on_gpu, launch
 from .compiled.solver import Solver
 from .ensembles.gpu import stand_in
@@ -154,51 +155,44 @@ class CompiledSolver(Generic[_V]):
         return f"<compiled solver of {self._axes[0]!r}, at {self._solver.shape[0]} times>"
 
     def __call__(self, u0: _V | Mapping[str, Any], /, *vectors: Any) -> _V:
-        numbers, axes, given = b"", self._axes, (u0, *vectors)
-        if len(given) == len(axes) and not (self._timetable.listed or is_wanted()):
-            for x, axis in zip(given, axes):  # noqa: B905
-                if not (isinstance(x, Container) and x._backend is NUMPY and x._axis == axis):
-                    break
-                if (data := x._data).ndim != 1 or data.dtype is not _DOUBLE:
-                    break
-                numbers += data.tobytes()
-            else:
-                return wrap(self._solver.solve_one(numbers), axes[0], NUMPY)  # type: ignore[no-any-return]
-        return self._solve(self._read(given))  # type: ignore[no-any-return]
+        given, axes, listed = (u0, *vectors), self._axes, self._timetable.listed
+        arrays = _doubles(given, axes)
+        if arrays is None and (arrays := _doubles(read := self._read(given), axes)) is None:
+            return self._solve(read)  # type: ignore[no-any-return]
+        numbers = [array.tobytes() for array in arrays if array.ndim == 1]
+        if len(numbers) < len(arrays) or listed or is_wanted():
+            states = self._arrays.states(arrays, self._batch(arrays))
+        else:
+            states = self._solver.solve_one(b"".join(numbers))
+        return wrap(states, axes[0], NUMPY)  # type: ignore[no-any-return]
 
-    def _solve(self, vectors: list[Container]) -> Any:
-        shapes = [tuple(x._data.shape[:-1]) for x in vectors]
+    def _batch(self, arrays: Sequence[Array]) -> Shape:
+        shapes = [tuple(array.shape[:-1]) for array in arrays]
         try:
-            batch = self._timetable.batch(np.broadcast_shapes(*shapes), OP)
-        except ValueError as error:
-            if str(error).startswith(OP):
-                raise
+            shape = broadcast(shapes)
+        except ValueError:
             found = " and ".join(map(str, shapes))
             raise ValueError(f"{OP}: the batch dimensions {found} do not broadcast") from None
-        place = _place_of(vectors)
-        backend = place.backend
+        return self._timetable.batch(shape, OP)
 
-        def solve(arrays: Sequence[Any]) -> Any:
+    def _solve(self, vectors: list[Container]) -> Any:
+        arrays, place = [x._data for x in vectors], _place_of(vectors)
+        batch, backend = self._batch(arrays), place.backend
+
+        def solve(arrays: Sequence[Array]) -> Array:
             """These are the vectors' own data, or what autodiff has made of that."""
+            pairs = [(array, backend_of(array) or NUMPY) for array in arrays]
+            shape = broadcast([batch, *[tuple(array.shape[:-1]) for array in arrays]])
             if is_on_gpu(place):
-                there = [
-                    wrap(a, x._axis, backend_of(a) or NUMPY)
-                    for a, x in zip(arrays, vectors, strict=True)
-                ]
-                shape = np.broadcast_shapes(batch, *[a.shape[:-1] for a in arrays])
-                return launch(self._solver, there, shape, place, OP)[0]
-            states = self._arrays.states(
-                [on_host(a, backend_of(a) or NUMPY) for a in arrays], batch
+                return launch(self._solver, pairs, shape, place, OP)[0]
+            return to_device(
+                self._arrays.states([on_host(*pair) for pair in pairs], shape), place, OP
             )
-            return states if backend is NUMPY else to_device(states, place, OP)
 
-        arrays = [x._data for x in vectors]
-        if backend.autodiff:
-            module = import_module(f".compiled.through_{backend.name}", __package__)
-            return wrap(
-                module.solve(self._arrays, solve, arrays, batch, place), self._axes[0], backend
-            )
-        return wrap(solve(arrays), self._axes[0], backend)
+        if not backend.autodiff:
+            return wrap(solve(arrays), self._axes[0], backend)
+        module = import_module(f".compiled.through_{backend.name}", __package__)
+        return wrap(module.solve(self._arrays, solve, arrays, batch, place), self._axes[0], backend)
 
     def _read(self, given: tuple[Any, ...]) -> list[Container]:
         """Return the inputs as vectors, whose parts are matched by name."""
@@ -221,9 +215,24 @@ class CompiledSolver(Generic[_V]):
             )
         vectors = []
         for i, (x, axis) in enumerate(zip(given, axes, strict=True)):
-            with reported_as(f"{OP}: {_name(i)}", "pack", KeyError, TypeError, ValueError):
+            try:
                 vectors.append(x if _is_vector(x) and x._axis == axis else pack(x, axis))
+            except Exception:
+                with reported_as(f"{OP}: {_name(i)}", "pack", KeyError, TypeError, ValueError):
+                    raise
         return vectors
+
+
+def _doubles(vectors: Sequence[Any], axes: list[Axis]) -> list[Array] | None:
+    """Return the data, if these are vectors of doubles on NumPy with just these axes."""
+    arrays = []
+    for x, axis in zip(vectors, axes):  # noqa: B905
+        if not (isinstance(x, ComponentVector) and x._backend is NUMPY and x._axis is axis):
+            return None
+        if (data := x._data).dtype is not _DOUBLE:
+            return None
+        arrays.append(data)
+    return arrays if len(vectors) == len(axes) else None
 
 
 def _name(i: int) -> str:

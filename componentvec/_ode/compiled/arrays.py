@@ -19,6 +19,12 @@ SECOND_ORDER = (
 )
 
 
+def broadcast(shapes: Sequence[Shape]) -> Shape:
+    """It is NumPy's, which takes longer than a solve even if the shapes are alike."""
+    others = set(shapes) - {()}
+    return np.broadcast_shapes(*others) if len(others) > 1 else max(others, default=())
+
+
 class OnArrays:
     """The arrays are the start and the vectors. With legs for each member, those come last."""
 
@@ -27,15 +33,15 @@ class OnArrays:
         #: Where the result is only padding, in a shape that broadcasts with it.
         self.is_padding = np.isnan(t)[..., None]
 
-    def states(self, arrays: Sequence[Array], batch: Shape = ()) -> Array:
-        numbers, members, batch = self._rows(arrays, batch)
+    def states(self, arrays: Sequence[Array], batch: Shape) -> Array:
+        numbers, members = self._rows(arrays, batch)
         states = heard(self.solver, numbers, members)
         states = self.solver.solve(numbers, members).states if states is None else states
         return states.reshape(*batch, *self.shape)
 
     def slopes(self, arrays: Sequence[Array], wanted: Sequence[bool]) -> Array:
         """Return the derivatives by each value of the wanted arrays, ahead of the times."""
-        numbers, members, batch = self._rows(arrays, ())
+        numbers, members = self._rows(arrays, batch := arrays[0].shape[:-1])
         columns = np.repeat(wanted, [array.shape[-1] for array in arrays]).nonzero()[0]
         directions = np.tile(columns[:, None] == np.arange(numbers.shape[1]), (len(numbers), 1))
         count = len(columns)
@@ -51,13 +57,11 @@ class OnArrays:
                 )
         return found.states.reshape(*batch, count, *self.shape)
 
-    def _rows(self, arrays: Sequence[Array], batch: Shape) -> tuple[Array, Array, Shape]:
-        shapes = {batch, *[array.shape[:-1] for array in arrays]} - {()}
-        batch = np.broadcast_shapes(*shapes) if len(shapes) > 1 else max(shapes, default=())
+    def _rows(self, arrays: Sequence[Array], batch: Shape) -> tuple[Array, Array]:
         numbers, start = np.empty((*batch, self.shape[1] + self.solver.model.own)), 0
         for array in arrays:
             numbers[..., start : (start := start + array.shape[-1])] = array
         members = np.arange(count := math.prod(batch))
-        if self.solver.offsets is not None and count:
+        if self.solver.offsets is not None and count > len(self.solver.offsets):
             members %= len(self.solver.offsets)
-        return numbers.reshape(count, numbers.shape[-1]), members, batch
+        return numbers.reshape(count, numbers.shape[-1]), members

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._axis.nodes import Shape
-from ..._backends import NUMPY, Array, get_backend
-from ..._containers.container import Container
+from ..._backends import NUMPY, Array, Backend, get_backend
 from ..._packing.places import Place, convert
 from ..builds import built
 from . import plan
@@ -29,7 +28,7 @@ def is_on_gpu(place: Place) -> bool:
 
 
 def launch(
-    solver: Solver, vectors: Sequence[Container], batch: Shape, place: Place, op: str
+    solver: Solver, vectors: Sequence[tuple[Array, Backend]], batch: Shape, place: Place, op: str
 ) -> tuple[Array, Array]:
     """Return the states and the successes in that place, without waiting for them.
 
@@ -41,14 +40,14 @@ def launch(
     if math.isinf(settings[plan.MAX_CALLS]):
         settings[plan.MAX_CALLS] = MAX_CALLS
     offsets = [0] if solver.offsets is None else solver.offsets.tolist()
-    arrays = [_readable(x, op) for x in vectors]
+    arrays = [_readable(*x, op) for x in vectors]
     head, tail = [len(batch), len(arrays), len(offsets), *batch], [settings]
     end = 8 * (len(head) + len(arrays) * (4 + len(batch)) + len(offsets) + len(settings))
-    for x, array in zip(vectors, arrays, strict=True):
+    for (_, library), array in zip(vectors, arrays, strict=True):
         strides = [s if n > 1 else 0 for n, s in zip(array.shape, array.strides, strict=True)]
-        where = (end, 0) if x._backend is NUMPY else (array.data.ptr, array.dtype.itemsize)
+        where = (end, 0) if library is NUMPY else (array.data.ptr, array.dtype.itemsize)
         head += [*where, array.shape[-1], *[0] * (len(batch) + 1 - array.ndim), *strides]
-        if x._backend is NUMPY:
+        if library is NUMPY:
             tail.append(array.ravel())
             end += array.nbytes
     table = np.concatenate([np.array(head + offsets, np.int64).view(float), *tail])
@@ -65,9 +64,9 @@ def launch(
     return states, convert(success, backend, op, name, None, None)[0]
 
 
-def _readable(x: Container, op: str) -> Array:
+def _readable(data: Array, backend: Backend, op: str) -> Array:
     """Return the data in a dtype that the kernel reads. It is shared where it can be."""
-    data, backend = x._backend.detach(x._data), x._backend
+    data = backend.detach(data)
     if backend is NUMPY:
         return np.ascontiguousarray(data, float)
     if backend.dtype_of(data) not in ("float32", "float64"):

@@ -32,7 +32,7 @@ def _on_host(solver: OnArrays, dtype: Any, wanted: Sequence[bool], *arrays: Arra
 
     def call(*arrays: Array) -> Array:
         host = [np.asarray(array) for array in arrays]
-        parts = [solver.states(host)[..., None, :, :]]
+        parts = [solver.states(host, host[0].shape[:-1])[..., None, :, :]]
         parts += [solver.slopes(host, wanted)] if count else []
         return np.concatenate(parts, -3).astype(dtype)
 

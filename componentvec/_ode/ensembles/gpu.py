@@ -57,7 +57,8 @@ def solve_on_gpu(
     if not agrees(task, posed, Recording(graph, np.r_[[_STAND_IN] * own, numbers[own:]])):
         raise TypeError(_AS_SYMBOLS)
 
-    found = launch(prepared.solver(prepared.recording, own), vectors, shape, place, OP)
+    arrays = [(x._data, x._backend) for x in vectors]
+    found = launch(prepared.solver(prepared.recording, own), arrays, shape, place, OP)
     if advance is not None:
         cupy = get_backend("cupy")
         with cupy.xp.cuda.Device(int(cupy.device(place.location).partition(":")[2])):

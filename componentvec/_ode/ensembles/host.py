@@ -74,7 +74,13 @@ class OnHost:
         if self.shared is not None and count > _CHUNK:
             width += for_each(self.shared, self.members.chunk(range(1))).inputs.size
         most = min(_COMPILED_CHUNK if self.prepared else _CHUNK, _CHUNK_VALUES // (width or 1))
-        step = max(1, most if executor is None and advance is None else min(most, count // _PARTS))
+        least = _COMPILED_CHUNK // 4 if self.prepared else 1
+        step = max(
+            1,
+            most
+            if executor is None and advance is None
+            else min(most, max(count // _PARTS, least)),
+        )
 
         def gather(span: range, solved: Solved) -> None:
             states[span.start : span.stop] = solved.states

@@ -1,9 +1,5 @@
 /* One attempt at a step, in all lanes. It gives the state `next`, its rate, and the errors. */
 
-/* A sensitivity's atol is this share of rtol times its size. That is the size of the largest one,
-   measured in the states' own tolerances, unless an earlier pass has shown it to be smaller. */
-#define SENSITIVITY_SHARE 1e-2
-
 /* Across a kink or a switch, a method has no order, and its estimate may be far too small.
    So it counts this many times there, and DOP853's second estimate counts by this share. */
 #define DISTRUST 30
@@ -14,6 +10,8 @@
 INLINE void weigh(Work *w, int has_second) {
     const real rtol = ALL(w->settings->rtol);
 #if SENSITIVE
+    /* A sensitivity's atol is rtol times its size. That is the largest one's peak, measured in
+       the states' own tolerances, unless an earlier pass has shown it to be far smaller. */
     real largest = ALL(0);
     EACH(i, STATES) {
         const int s = STATES + i;
@@ -22,7 +20,7 @@ INLINE void weigh(Work *w, int has_second) {
     }
     for (int s = STATES; s < SIZE; s++) {
         const real size = smaller(largest * w->atol[s], w->size[s]);
-        w->atol[s] = SENSITIVITY_SHARE * rtol * size + w->floor[s];
+        w->atol[s] = rtol * size + w->floor[s];
     }
 #endif
 #if HAS_SIDES

@@ -18,7 +18,14 @@
 #define APART static __attribute__((noinline))
 #endif
 
-#if defined(__CUDACC_RTC__) || defined(__clang__)
+#define EACH(i, count) for (int i = 0; i < (count); i++)
+#ifdef __CUDACC_RTC__ /* it unrolls by itself, and for more than a few values that takes too long */
+#define UNROLLED
+#if SIZE > 8
+#undef EACH
+#define EACH(i, count) _Pragma("unroll 1") for (int i = 0; i < (count); i++)
+#endif
+#elif defined(__clang__)
 #define UNROLLED _Pragma("unroll")
 #else
 #define UNROLLED _Pragma("GCC unroll 1024")
@@ -31,7 +38,6 @@
 #else
 #define LANES 2
 #endif
-#define EACH(i, count) for (int i = 0; i < (count); i++)
 
 #if LANES == 1
 typedef double real;
