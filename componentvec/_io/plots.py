@@ -91,7 +91,9 @@ def _lines(x: Any, paths: str | Iterable[str] | None) -> Any:
         for name, positions in series.items():
             if len(positions) and total:
                 lines, at = np.hstack(members[..., positions]), across.repeat(len(positions), 0).T
-                style = faint | ({"linewidth": 0.7} if lines.shape[1] > 1 else {})
+                style: dict[str, Any] = faint | ({"linewidth": 0.7} if lines.shape[1] > 1 else {})
+                # Times of their own are samples, of which a member may have only one.
+                style |= {"marker": "."} if times is not None and times.ndim == 2 else {}
                 (line,) = ax.plot(at[:, 0], lines[:, 0], label=name, **style)
                 ax.plot(at[:, 1:], lines[:, 1:], color=line.get_color(), **style)
                 _named_lines.add(line)

@@ -60,7 +60,7 @@ def jump_times(
         raise ValueError(f"{_OP}: time must run forward")
     refuse_gradients("solve_ivp", {"the time of a jump": list(jumps)})
     for time in jumps:
-        if number_kind(time) not in (Kind.INTEGER, Kind.FLOAT):
+        if number_kind(time) not in (Kind.INTEGER, Kind.FLOAT) or time != time:
             raise TypeError(f"{_OP}: expected a time, got {time!r}")
     for time, given in sorted(jumps.items(), key=lambda item: item[0]):
         meant = _time_meant(time, span, t_eval)

@@ -183,15 +183,19 @@ class Passes:
             return failure
         if self.defaults.is_implicit(self.problem) and self._hides_growth(t, states, sizes, watch):
             return None
-        if self._agrees(found, SLIP * rtol * peaks + watch.atol):
+        troughs = sizes.troughs(t, states, peaks)
+        # Two passes may agree by chance, if a value grows out of noise and then levels off.
+        is_settled = self._agrees(found, SLIP * rtol * peaks + watch.atol)
+        if is_settled and not watch.leaves_zero(t[-1], states[-1], troughs < sizes.sizes):
             return found
         self.doubted = found
-        return None if sizes.lower(sizes.troughs(t, states, peaks)) else found
+        return None if sizes.lower(troughs) else found
 
     def _has_clock(self, t: Array, states: Array) -> bool:
         """Tell whether a value keeps pace with the time, so that an input may be timed by it."""
-        rows, ends = spread_rows(t), states[-1] - states[0]
-        if len(t) < len(SPREAD) or t[-1] == t[0]:
+        rows = spread_rows(t) if len(t) > 2 * len(SPREAD) else np.arange(len(t))
+        ends = states[-1] - states[0]
+        if len(t) < 3 or t[-1] == t[0]:
             return False
         line = states[0] + np.outer((t[rows] - t[0]) / (t[-1] - t[0]), ends)
         return bool(

@@ -11,7 +11,7 @@ from .tolerances import RESERVE, Tolerances, leaves_of
 
 #: The shares of the span at which a solve is sampled, besides the user's times. The early ones show
 #: a fast transient. The others avoid round times, at which an oscillation is often zero.
-EARLY = np.array([1e-6, 1e-4, 1e-2])
+EARLY = np.array([1e-6, 1e-4, 1e-3, 1e-2])
 SPREAD = np.append(np.arange(1, 8) / 7.854, 1)
 SAMPLES = np.append(EARLY, SPREAD)
 #: A leaf with more values than this is a field, if they act on each other.
@@ -23,6 +23,8 @@ FIELD_FLOOR = 1e-2
 SLIP = 100
 #: The same for the error that is seen to grow out of a trough. Its bottom lies between samples.
 TROUGH = 10
+#: Below this share of its peak so far, a value that is seen between those samples is in a trough.
+DEEP = 1e-5
 #: A value that shows nothing at this share of its first size is taken for zero.
 NOTHING = 1e-30
 #: The engines square a derivative over its `atol`, which must not overflow.
@@ -31,7 +33,7 @@ TOO_SMALL = "The whole state is too near zero for any atol. Choose units in whic
 
 
 class Sizes:
-    """It serves one solve. For a batch of starts, it can only tell which are settled."""
+    """It serves one solve."""
 
     def __init__(self, tolerances: Tolerances, start: Array, added: Array | None) -> None:
         """`added` has the least that a jump adds to each value, or zero."""
@@ -82,24 +84,22 @@ class Sizes:
         Its error grows with it, as in a population that recovers from nearly nothing. A dose is no
         such growth.
         """
-        atol, heights = self.atol[..., None, :], self._heights(abs(states[..., spread_rows(t), :]))
-        lows = np.where(heights > 0, np.maximum(heights, atol), np.inf)
-        later = np.maximum.accumulate(heights[..., ::-1, :], axis=-2)[..., ::-1, :]
-        allowed = TROUGH * self.tolerances.rtol * self._heights(peaks)[..., None, :]
+        rows = np.append(
+            np.searchsorted(abs(t - t[0]), EARLY / 2 * abs(t[-1] - t[0])), spread_rows(t)
+        )
+        atol, heights = self.atol, self._heights(abs(states[rows]))
+        is_low = heights > 0
+        is_low[: len(EARLY)] &= heights[: len(EARLY)] < DEEP * self.start
+        lows = np.where(is_low, np.maximum(heights, atol), np.inf)
+        later = np.maximum.accumulate(heights[::-1])[::-1]
+        allowed = TROUGH * self.tolerances.rtol * self._heights(peaks)
         matters = (later * (atol / lows) > allowed) & ~self.is_dosed
         return np.where(matters, RESERVE * lows, np.inf).min(-2, initial=np.inf)
 
     def lost(self, states: Array) -> Array:
         """Return where a value has hardly a digit left."""
         heights = self._heights(abs(states))
-        return (heights > 0) & (heights < SLIP * self.atol[..., None, :])
-
-    def are_doubtful(self, t: Array, states: Array, is_implicit: bool) -> Array:
-        """Tell which members of a batch may need a smaller `atol`."""
-        peaks = self.peaks(states)
-        lower = np.minimum(self.faint(peaks), self.troughs(t, states, peaks))
-        lost = is_implicit and self.lost(states[:, spread_rows(t)]).any(1)
-        return ((lower < np.inf) | self._hidden(peaks) | lost).any(-1)
+        return (heights > 0) & (heights < SLIP * self.atol)
 
     def _hidden(self, peaks: Array) -> Array:
         """Return which values of a field are too small for its `atol`."""

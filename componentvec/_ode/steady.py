@@ -1,11 +1,13 @@
 """`steady_state`: solving over ever longer spans, until the end of one is at rest.
 
-Each solve begins at the start, so the last one has all the defaults of `solve_ivp`. Its end is at
-rest if
+Its end is at rest if
 
 - each value's rate is small beside the terms that make it up, which a slow decay's is not;
 - no value has moved in the last two thirds of the span, or creeps on at a steady pace; and
 - the span is so long that a slow process which hides among fast ones would have shown.
+
+Over such a span, the noise in a value that has vanished could turn negative and blow up. So once
+nothing else moves, those values are set to zero, and the solves begin from there.
 """
 
 from __future__ import annotations
@@ -21,11 +23,13 @@ from .._backends import Array
 from .._callbacks.failures import report_failure
 from .._callbacks.rhs import RightHandSide
 from .._callbacks.slips import explaining_args
+from .._callbacks.unread import ignores_first_argument
 from .._containers.vector import ComponentVector
 from .._derivatives import sensitivities
 from .._derivatives.tangents import Solve
 from .._errors import reported_as
 from .._public import public
+from .._tracing.tape import ancestors
 from .engines.problem import all_finite
 from .posing import Posed, as_tuple, pose
 from .recording import record, with_recording
@@ -51,7 +55,14 @@ MAX_CALLS = 500_000, 10**7, 10**8
 _TIMES = np.append(np.geomspace(1e-12, 0.1, 12), np.linspace(1 / 9, 1, 25) ** 1.01)
 _LATE, _LAST = _TIMES > 1 / 3, _TIMES > 2 / 3
 
+#: A falling value has vanished below this many `rtol` of its peak. A trace of it is this share.
+VANISHED, _TRACE = 10, 1e-20
+#: So many of those values are tried for whether they would grow again, at a call for each.
+MOST_VANISHED = 500
+
 _MOVING = "The state does not come to rest. It may cycle, or grow for ever."
+_ENDLESS = "Check that the model does not cycle, or grow for ever."
+_REVIVED = "A value has all but vanished, and would then grow again. Solve for its logarithm."
 
 
 @public
@@ -74,7 +85,7 @@ def steady_state(
     Parameters
     ----------
     fun : callable
-        The right-hand side, as in `solve_ivp`. It should not depend on the time.
+        The right-hand side, as in `solve_ivp`. It must not depend on the time.
     u0 : ComponentVector or mapping
         The start.
     args, method, inplace, engine : optional
@@ -104,6 +115,9 @@ def steady_state(
     if options.get("max_nfev") is None:
         options["max_nfev"] = MAX_CALLS[(engine == "casadi") + bool(options.get("compile"))]
 
+    if any(isinstance(x, ComponentVector) and x.ndim > 1 for x in (u0, *as_tuple(args, OP))):
+        raise ValueError(f"{OP} takes no batch; call it for each member")
+
     def posed(span: float) -> Posed:
         with reported_as(OP, "solve_ivp", KeyError, TypeError, ValueError):
             return pose(
@@ -130,68 +144,112 @@ class _Search:
         self.fastest = 0.0
         if self.first.defaults.engine == "casadi":
             rhs = RightHandSide(fun, self.first.bridge.axis, inplace, OP)
-            self.recording = record(self.first.problem, rhs)
+            graph, _ = self.recording = record(self.first.problem, rhs)
+            is_timed = 0 in ancestors(graph.nodes, graph.outputs)
+        else:
+            is_timed = not ignores_first_argument(fun) and self._needs_the_time()
+        if is_timed:
+            raise ValueError(
+                f"{OP}: the function depends on the time, so it could leave any rest. Solve "
+                "through the input with solve_ivp, and go on from there without the time"
+            )
 
-    def solve(self, span: float) -> Any:
-        posed = self.first if span == 1 else self.posed(span)
-        problem = (
-            posed.problem
-            if self.recording is None
-            else with_recording(posed.problem, self.recording)
-        )
+    def _needs_the_time(self) -> bool:
+        """A function may only pass the time on to another, which ignores it."""
+        problem = self.first.problem
+        problem.fun(0.0, self.start.copy(), *problem.args)  # its own faults are the user's to see
+        try:
+            problem.fun(object(), self.start.copy(), *problem.args)
+        except Exception:
+            return True
+        return False
+
+    def solve(self, span: float, start: Array) -> Any:
+        posed = self.posed(span)
+        problem = posed.problem._replace(start=start)
+        if self.recording is not None:
+            problem = with_recording(problem, self.recording)
         return posed.solve(problem, takes_any_start=True)
 
     @cached_property
     def outcome(self) -> tuple[float, Array, str]:
-        """The last span, and its end. That is NaN if there is a reason for a failure."""
+        """A span over which it has settled, and the rest. That is NaN if there is a reason why."""
         with np.errstate(all="ignore"):
             span, state, message = sensitivities.unheard(self._search)
         return span, np.full_like(self.start, np.nan) if message else state, message
 
     def _search(self) -> tuple[float, Array, str]:
         start, (rtol, *_, eps, _) = self.start, self.tolerances
-        known = abs(start)[start != 0]
-        sizes = np.where(start != 0, abs(start), known.min() if len(known) else 1)
-        rates, terms = self._balance(0, start, sizes)
+        peaks, known = abs(start), abs(start)[start != 0]
+        sizes = np.where(start != 0, peaks, known.min() if len(known) else 1)
+        rates, terms = self._balance(start, sizes)
         fastest = np.max((terms + abs(rates) * (start != 0)) / sizes, initial=0)
         span, calls = 1 / fastest if 0 < fastest < math.inf else 1.0, 0
+        settled, sound, failing = 0.0, 0.0, math.inf
         for _ in range(SPANS):
-            found = self.solve(span)
-            if not found.success:
-                return span, start, f"{found.message} {_MOVING}"
-            states = found.y.T
-            end, peaks = states[-1], np.maximum(abs(start), abs(states).max(0))
-            sizes = abs(end) + RESERVE * peaks
-            rates, terms = self._balance(span, end, sizes)
+            found = self.solve(span, start)
+            if not found.success:  # it may have come to rest long before
+                if not span > 9 * sound > 0 or "max_nfev" in found.message:
+                    return span, start, f"{found.message} {_ENDLESS}"
+                failing, span = span, math.sqrt(sound) * math.sqrt(span)
+                continue
+            states, sound = found.y.T, span
+            end, peaks = states[-1], np.maximum(peaks, abs(states).max(0))
+            sizes, swings = abs(end) + RESERVE * peaks, abs(states[_LATE] - end).max(0)
+            rates, terms = self._balance(end, sizes)
             self.fastest = np.max(terms / sizes, where=abs(end) > rtol * peaks, initial=0)
-            length, drift = span * self.fastest, self.drift(span)
-            swings = abs(states[_LATE] - end).max(0)
-            is_still = (
-                swings <= (drift + rtol * np.where(_keeps_going(states), RESERVE, SLIP)) * sizes
-            )
+            allowed = self.drift(span) + rtol * np.where(_keeps_going(states), RESERVE, SLIP)
+            is_still, length = swings <= allowed * sizes, span * self.fastest
             # A value that has not had the time to settle must be exactly in balance.
             balance = SLIP * np.where(span * terms > SLIP * sizes, rtol, eps)
             is_quiet = is_still.all() and (abs(rates) <= balance * terms).all()
+            if start is self.start or (abs(end - start) > DRIFT * sizes).any():
+                settled = max(settled, span)
+            is_tiny = abs(end) < VANISHED * rtol * peaks
             if is_quiet and not 0 < length < HORIZON:
-                return span, end, ""
+                return settled, end, _REVIVED * self._grow(end, is_tiny * peaks * rtol / SLIP)
             if found.nfev > max(CYCLE * CALLS, 2 * calls) and _keeps_swinging(states, ~is_still):
                 break
-            growth = 2 * HORIZON / length if is_quiet else CALLS / max(found.nfev, 1)
-            growth = max(growth, 10) if (swings <= DRIFT * sizes).all() else growth
-            span, calls = span * min(max(growth, 3), 1000), found.nfev
+
+            # Once a longer span costs hardly more, it may be far longer.
+            growth, calls = (
+                max(CALLS / (1 + found.nfev), 30 * (found.nfev < 1.5 * calls)),
+                found.nfev,
+            )
+            is_gone = is_tiny & (swings > abs(end) / 3)
+            if (is_gone | (swings <= SLIP * rtol * sizes)).all():
+                without = np.where(is_gone, 0, end)
+                if is_gone.any() and not self._grow(without, is_gone * peaks * _TRACE):
+                    start, failing, calls = without, math.inf, 0
+                growth = 2 * HORIZON / length if 0 < length < HORIZON else 10
+            span = min(span * min(max(growth, 3), 1000), math.sqrt(span) * math.sqrt(failing))
+            span = failing if span < 2 * sound else span
         return span, start, _MOVING
+
+    def _grow(self, y: Array, moves: Array) -> bool:
+        """Tell whether the values that may move would grow by themselves, as an epidemic does."""
+        some, here = moves.nonzero()[0][:MOST_VANISHED], self._rates(y)
+        changes = [
+            self._rates(y + moves * (np.arange(len(y)) == i))[some] - here[some] for i in some
+        ]
+        block = np.nan_to_num(np.reshape(changes, (len(some),) * 2) / moves[some, None])
+        rates = np.linalg.eigvals(block)
+        return bool((rates.real > DRIFT * abs(rates).max(initial=0)).any())
+
+    def _rates(self, y: Array) -> Array:
+        return self.first.problem.fun(0.0, y, *self.first.problem.args)
 
     def drift(self, span: float) -> float:
         """Return the share of a value by which rounding may move it."""
         return float(min(self.tolerances.eps * span * self.fastest, DRIFT))
 
-    def _balance(self, t: float, y: Array, sizes: Array) -> tuple[Array, Array]:
+    def _balance(self, y: Array, sizes: Array) -> tuple[Array, Array]:
         """Return the rates, and about how much they change when each value does by its size."""
-        problem, share = self.first.problem, np.cbrt(self.tolerances.eps)
+        share = np.cbrt(self.tolerances.eps)
         # A fixed draw, so that a search repeats. A value at zero moves only upward.
         moves = np.random.default_rng(0).uniform(-1, 1, (4, len(y))) * share * sizes
         moves = np.where(abs(moves) < abs(y), moves, abs(moves))
-        rates, *others = (problem.fun(t, y + move, *problem.args) for move in (0, *moves))
+        rates, *others = (self._rates(y + move) for move in (0, *moves))
         return rates, np.nan_to_num(abs(others - rates)).max(0) / share
 
 
@@ -219,7 +277,7 @@ class _Settling:
 
     @staticmethod
     def _over(search: _Search, span: float) -> Solve:
-        return sensitivities.intercepted(lambda: search.solve(span))
+        return sensitivities.intercepted(lambda: search.solve(span, search.start))
 
     def run(self) -> Array | None:
         _, state, message = self.search.outcome

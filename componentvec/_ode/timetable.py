@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,7 +41,8 @@ class Timetable(NamedTuple):
         first, last = map(float, t_span)
         span = first, last
         times, has_own_times = _rows(t_eval)
-        has_own_jumps = isinstance(jumps, Sequence) and not isinstance(jumps, str)
+        has_own_jumps = isinstance(jumps, list | tuple) or getattr(jumps, "ndim", 0) == 1
+        jumps = list(jumps) if has_own_jumps else jumps  # a Series goes by position
         if not (has_own_times or has_own_jumps):
             return cls(span, [Entry(span, times[0], jumps)], "", times[0].astype(float))
         count = len(times) if has_own_times else len(jumps)
@@ -101,7 +102,12 @@ def _on_host(times: Any) -> Array:
             "t_eval must be times, or a list with the times of each member, not a mapping"
         )
     backend = backend_of(times)
-    return np.array(times if backend in (None, NUMPY) else on_host(times, backend))
+    found = np.array(times if backend in (None, NUMPY) else on_host(times, backend))
+    if found.dtype.kind == "O" and hasattr(times, "to_numpy"):  # pandas' NA
+        found = times.astype(float).to_numpy()
+    if found.dtype.kind in "mMSU":
+        raise TypeError(f"t_eval must be numbers, got {found.dtype}; count the times in one unit")
+    return found
 
 
 def _unpadded(times: Array) -> Array:

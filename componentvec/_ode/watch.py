@@ -117,6 +117,17 @@ class Watch:
             block = np.nan_to_num(np.array(changes)[:, some] / moves[some], posinf=0, neginf=0)
         return float((np.linalg.eigvals(block).real * np.sign(last - first)).max(initial=0))
 
+    def leaves_zero(self, t: float, y: Array, which: Array) -> bool:
+        """Tell whether zero is an unstable rest for any of these values."""
+        way = self.problem.span[1] - self.problem.span[0]
+        for i in which.nonzero()[0][:MOST_LOST]:
+            at, near = (
+                self.rate(t, np.where(np.arange(len(y)) == i, x, y))[i] for x in (0, self.atol)
+            )
+            if at == 0 and way * near.real > 0:
+                return True
+        return False
+
     def rate(self, t: float, y: Array) -> Array:
         """Call the function at a state that no solver asked for, where it may well fail."""
         problem = self.problem
@@ -152,7 +163,8 @@ class Watch:
             return CHATTERS if was and remaining > ENDLESS else ""
 
         # A value that has come to rest at zero must move by more than the others' rounding.
-        nudge = shares * (max(NUDGE, math.sqrt(self.eps)) * abs(y) + CHATTER * self.atol * (y != 0))
+        least = NUDGE * self.atol / self.rtol * (y != 0)
+        nudge = shares * (max(NUDGE, math.sqrt(self.eps)) * abs(y) + least)
         if remaining <= self.patience or step * self._fastest_rate(t, y, here, nudge) < STIFF:
             return ""
         if self.can_switch:

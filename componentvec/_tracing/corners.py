@@ -75,24 +75,29 @@ def sides(x: System) -> int:
 
 
 def shifts(x: System) -> list[int]:
-    """Return the least and the most that a nearby switch is delayed along the first direction.
+    """Return the delays, along the first direction, of the nearby switches that each rate feels.
 
-    Arguments 0 and 1 are the times that count as nearby, for corners and for all other switches.
-    If there is none, the least is above the most.
+    First comes the least delay for each rate, and then the most. If there is no such switch, the
+    least is above the most. Arguments 0 and 1 are the times that count as nearby, for corners and
+    for all other switches.
     """
-    corners, least, most = (
+    corners, none = (
         set(_straight(x.nodes, x.model)[0]),
-        *map(x.constant, (math.inf, -math.inf)),
+        (x.constant(math.inf), x.constant(-math.inf)),
     )
     flow = x.along({0: x.one} | dict(enumerate(x.outputs[: x.states], 1)), x.model)
+    ranges: dict[int, tuple[int, ...]] = {}
     for i in x.model:
+        felt = list({ranges[j]: None for j in operands_of(x.nodes[i]) if j in ranges})
         if x.nodes[i][0] in _BENDING and (slope := _gap_move(x, i, flow)) != x.zero:
             reach = x("multiply", x("argument", int(i not in corners)), x("absolute", slope))
             is_near = x("less", x("absolute", _gap(x, i)), reach)
             shift = x.over(x.negative(_gap_move(x, i, x.tangents[0])), slope)
-            least = x.where(is_near, x("minimum", least, shift), least)
-            most = x.where(is_near, x("maximum", most, shift), most)
-    return [least, most]
+            felt.append(tuple(x.where(is_near, shift, end) for end in none))
+        if felt:
+            lows, highs = zip(*felt, strict=True)
+            ranges[i] = reduce(partial(x, "minimum"), lows), reduce(partial(x, "maximum"), highs)
+    return [ranges.get(i, none)[end] for end in (0, 1) for i in x.outputs[: x.states]]
 
 
 def _gap(x: System, i: int) -> int:

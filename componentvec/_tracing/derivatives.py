@@ -58,7 +58,7 @@ _PARTIALS: dict[str, Callable[..., list[int]]] = {
     "tan": lambda x, r, a: [_from_square(x, 1, 1, r)],
     "sinh": lambda x, r, a: [x("cosh", a)],
     "cosh": lambda x, r, a: [x("sinh", a)],
-    "tanh": lambda x, r, a: [_from_square(x, 1, -1, r)],
+    "tanh": lambda x, r, a: [x("integer_power", x("cosh", a), -2)],
     "arcsin": lambda x, r, a: [x.over(x.one, x("sqrt", _from_square(x, 1, -1, a)))],
     "arccos": lambda x, r, a: [x.over(x.minus_one, x("sqrt", _from_square(x, 1, -1, a)))],
     "arctan": lambda x, r, a: [x.over(x.one, _from_square(x, 1, 1, a))],

@@ -177,3 +177,53 @@ def test_a_fit_and_its_errors(autodiff):
     )
     autodiff.check(fit.x, plain.x.data, rtol=1e-6)
     autodiff.check(fit.stderr, plain.stderr.data, rtol=1e-5)
+
+
+def lagged_root(t, u, p):
+    return {"x": 1.0 * (t > p.a), "y": u.x**p.b}
+
+
+#: Each has its span, its parameters, and the slopes of the last `y` by them. It starts at zero.
+SLOPES = {
+    "backward in time": (lambda t, u, p: {"x": 0, "y": 2 * (t < p.a)}, (5, 0), [3, 0], [-2, 0]),
+    "backward, on the state": (
+        lambda t, u, p: {"x": 1, "y": 2 * (u.x < -p.a)},
+        (5, 0),
+        [3, 0],
+        [2, 0],
+    ),
+    "a root after a lag": (lagged_root, (0, 2), [1, 0.5], [-1, -1 / 1.5**2]),
+    "stiff, after a late lag": (
+        lambda t, u, p: {"x": p.b * ((t > p.a) - u.x), "y": u.x},
+        (0, 2e3),
+        [1e3, 1e8],
+        [-1, 0],
+    ),
+    "equal lags": (
+        lambda t, u, p: {"x": 1 * (t > p.a), "y": u.x + (t > p.b)},
+        (0, 3),
+        [1, 1],
+        [-2, -1],
+    ),
+    "a steep curve": (
+        lambda t, u, p: {"x": 1, "y": np.tanh((u.x - p.a) / 1e-6)},
+        (0, 10),
+        [3.3, 0],
+        [-2, 0],
+    ),
+    "a narrow window": (
+        lambda t, u, p: {"x": 1 + u.x, "y": 1 * ((u.x > p.a) & (u.x < p.b))},
+        (0, 3),
+        [1, 1.001],
+        [-0.5, 1 / 2.001],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SLOPES)
+def test_across_switches(name):
+    torch, (fun, span, values, slopes) = pytest.importorskip("torch"), SLOPES[name]
+    p = torch.tensor(values, dtype=torch.float64, requires_grad=True)
+    solve = cv.compile_ivp(fun, span, U0, t_eval=span[1:], args=(P,))
+    solve(0 * U0, ComponentVector(p, P.axis)).y[0].backward()
+    assert_allclose(p.grad, slopes, atol=1e-5)

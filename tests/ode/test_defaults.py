@@ -525,3 +525,32 @@ def test_a_switch_on_a_value_that_the_shortest_step_does_not_move(solve, level):
         return {"level": 1, "spilt": np.where(u.level > level + 6, 1e18, 0)}
 
     near(solve(tanks, {"level": level + 1, "spilt": 0}, [10]).u.spilt, [5e18])
+
+
+@pytest.mark.parametrize("rate", [0.005, 0.003, 0.002])
+def test_an_early_trough_does_not_turn_a_sign(solve, engine, rate):
+    def fun(t, u):
+        return {"x": u.x * (2 * u.n - 1 - u.x**2), "n": rate * (1 - u.n)}
+
+    sol = solve(fun, {"x": 1, "n": 0}, [30 / rate], on_failure="nan")
+    assert not abs(sol.u.x[0] - 1) > 1e-5
+    assert sol.success or not engine["compile"]
+
+
+def test_a_window_on_a_falling_stone():
+    def falling(t, u):
+        return {"x": u.v, "v": -9.8, "inside": 1.0 * (50 < u.x < 70)}
+
+    sol = cv.solve_ivp(falling, (0, 4.5), {"x": 100, "v": 0, "inside": 0})
+    near(sol.u[-1].inside, (50 / 4.9) ** 0.5 - (30 / 4.9) ** 0.5)
+
+
+@over(TRACED[1:])
+@pytest.mark.parametrize("window", ["comparisons", "a table", "a tent"])
+def test_a_compiled_model_stops_at_a_window_on_the_state(solve, window):
+    rate = {
+        "comparisons": lambda x: 1e3 * ((x > 0.5) & (x < 0.501)),
+        "a table": lambda x: np.interp(x, [0.5, 0.501, 0.502], [0, 1e3, 0]),
+        "a tent": lambda x: 1e3 * np.maximum(0, 1 - 1e3 * abs(x - 0.5)),
+    }[window]
+    near(solve(lambda t, u: {"x": -u.x, "c": u.x * rate(u.x)}, {"x": 1, "c": 0}, [3]).u.c, [1])

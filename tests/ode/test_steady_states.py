@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import lambertw
 
 import componentvec as cv
 from componentvec import ComponentVector
@@ -174,3 +175,42 @@ def test_as_the_start_of_a_solve_in_a_fit(settle, engine):
     )
     assert_allclose(fit.x.data, right.x.data, rtol=1e-5)
     assert_allclose(fit.stderr.data, right.stderr.data, rtol=1e-4)
+
+
+def robertson(t, u):
+    back, on = 1e4 * u.B * u.C, 3e7 * u.B**2
+    return {"A": back - 0.04 * u.A, "B": 0.04 * u.A - back - on, "C": on}
+
+
+def epidemic(births):
+    return lambda t, u: {"s": births * (1 - u.s) - 3 * u.s * u.i, "i": (3 * u.s - 1) * u.i}
+
+
+VANISHING = {
+    "Robertson": (robertson, {"A": 1, "B": 0, "C": 0}, [0, 0, 1]),
+    "a dimer": (lambda t, u: {"a": -2 * u.a**2, "b": u.a**2}, {"a": 1, "b": 0}, [0, 0.5]),
+    "a pair": (lambda t, u: u.a * u.b * np.array([-1, -1, 1]), {"a": 1, "b": 1, "c": 0}, [0, 0, 1]),
+    "a power": (lambda t, u: {"s": -u.s, "x": 1 / (1 + u.s**1.5) - u.x}, {"s": 1, "x": 0}, [0, 1]),
+    "a small capacity": (lambda t, u: u * (1e-9 - u), {"x": 1}, [1e-9]),
+    "an epidemic": (epidemic(0), {"s": 1, "i": 1e-12}, [-lambertw(-3 * np.exp(-3)).real / 3, 0]),
+    "an endemic": (epidemic(1e-2), {"s": 1, "i": 1e-4}, [1 / 3, 2e-2 / 3]),
+}
+
+
+@pytest.mark.parametrize("name", VANISHING)
+def test_values_that_vanish_or_nearly(settle, name):
+    fun, start, expected = VANISHING[name]
+    assert_allclose(settle(fun, start).data, expected, rtol=2e-5, atol=1e-12)
+
+
+def test_a_value_that_would_come_back_from_nothing_is_not_left_there(settle):
+    found = settle(epidemic(1e-9), {"s": 1, "i": 1e-4}, on_failure="nan", max_nfev=10**5)
+    assert not abs(found.s - 1 / 3) > 1e-5
+
+
+def test_a_function_of_the_time_is_refused(settle):
+    with pytest.raises(ValueError, match="depends on the time"):
+        settle(lambda t, u: ((t > 10) & (t < 15)) - u, {"x": 0})
+    assert_allclose(
+        settle(lambda *both: switch(*both, cv.pack({"low": 1, "high": 3})), {"x": 0}).x, 1, 1e-6
+    )

@@ -137,3 +137,10 @@ def test_times_from_a_table():
     for times in [rows.t for _, rows in table.groupby("id")], table.groupby("id").t.apply(list):
         found = study(times, None, args=(rates(2),))
         assert_array_equal(found.t, [[5, np.nan], [1, 2]])
+    wide, doses = (
+        pandas.DataFrame([[5, None], [1, 2]], dtype="Int64"),
+        pandas.Series([{}, {}], [3, 7]),
+    )
+    assert_array_equal(study(wide, doses, args=(rates(2),)).u.data, found.u.data)
+    with pytest.raises(TypeError, match="must be numbers"):
+        study([pandas.to_timedelta(table.t, "h")] * 5)

@@ -29,7 +29,7 @@ RTOL, MAX_CALLS, IS_SINGLE = 0, 3, 5
 
 def tolerances(count: int) -> list[int]:
     """Return the places of `rtol`, its share and each `atol`, for this many values."""
-    return [0, 1, *range(7, 7 + count)]
+    return [0, 1, *range(8, 8 + count)]
 
 
 class Settings(NamedTuple):
@@ -45,7 +45,7 @@ class Settings(NamedTuple):
         atol[:] = math.nan if given.atol is None else given.atol
         share = RESERVE * rtol if not given.follows else atol_share(rtol, math.ulp(1))
         return np.concatenate(
-            [[rtol, share, *self[1:], False, has_fields], atol, groups, shared, legs]
+            [[rtol, share, *self[1:], False, given.follows, has_fields], atol, groups, shared, legs]
         )
 
 

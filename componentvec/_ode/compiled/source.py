@@ -25,7 +25,7 @@ BOTH = "both"
 #: The host gets a turn after about this many operations of the model, so that Ctrl-C is heard.
 _OPERATIONS_AT_A_TIME = 3e7
 #: The most arrays of the state's size that `Work` and the kernel hold.
-_ARRAYS = 37
+_ARRAYS = 39
 
 _STEPPER = "work.h methods.h watch.h switches.h sizes.h course.h steps.h".split()
 _NUMBERS = {
@@ -33,7 +33,8 @@ _NUMBERS = {
     "HOPELESS": watch.HOPELESS,
     "MAX_PASSES": passes.MAX_PASSES, "MAX_CORNERS": corners.MAX_CORNERS,
     "RTOL": tolerances.RTOL, "RESERVE": tolerances.RESERVE, "SLIP": sizes.SLIP,
-    "TROUGH": sizes.TROUGH, "FIELD_FLOOR": sizes.FIELD_FLOOR, "SPACING": sizes.SPREAD.item(0),
+    "TROUGH": sizes.TROUGH, "DEEP": sizes.DEEP,
+    "FIELD_FLOOR": sizes.FIELD_FLOOR, "SPACING": sizes.SPREAD.item(0),
 }  # fmt: skip
 
 

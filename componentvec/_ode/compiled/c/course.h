@@ -2,6 +2,8 @@
    problem of its own, in one *pass* or more. A pass lands on each time to report, and starts the
    stepper again at each corner. */
 
+#define FIRST_CREDIT 400 /* see `steps.h` */
+
 INLINE void store(Work *w, long long at, double value) {
     if (w->settings->is_single) ((float *)w->out)[at] = (float)value;
     else ((double *)w->out)[at] = value;
@@ -51,7 +53,7 @@ FUNCTION void restart(Work *w, int l) {
     Member *m = w->members + l;
     const Leg *leg = m->leg;
     double low = leg->low, high = leg->high;
-    m->origin = m->time, m->t = 0, m->corner = leg->last;
+    m->origin = m->time, m->t = 0, m->corner = leg->last, m->usual = m->beyond = 0;
 #if HAS_CORNERS
     const double rest = fabs(leg->last - m->origin), far = most(fabs(m->origin), fabs(leg->first));
     double reach = SAME_TIME * (far > 0 ? far : least(rest, 1)), ahead;
@@ -75,6 +77,10 @@ FUNCTION void restart(Work *w, int l) {
     copy_lane(w->at, w->y, l);
     probe(w, l, m->way > 0 ? low : high);
     copy_lane(w->k[0], w->found, l);
+    for (int s = STATES; s < SIZE; s++) { /* it may be infinite for an instant, for a root of 0 */
+        if (!(fabs(LANE(w->k[0][s], l)) < INFINITY)) LANE(w->k[0][s], l) = 0;
+    }
+    EACH(i, STATES) LANE(w->doubt[i], l) = 0; /* what rises from here on may be a new input */
     if (m->h == 0) { /* the first step changes each value by a share of its size */
         m->h = fabs(leg->last - m->origin);
         EACH(i, STATES) {
@@ -96,7 +102,7 @@ INLINE void begin_pass(Work *w, int l) {
     m->status = SOLVED, m->differs = ++m->passes == 1, m->is_implicit = !EXPLICIT;
     m->mark = m->corners = m->forced = m->has_retried = m->was_stiff = m->was_on_a_switch = 0;
     m->h = m->usual = m->attempts = m->last_look = m->gained = m->broken = m->next_mark = 0;
-    m->pace = m->budge = 0, m->next_look = FIRST_LOOK;
+    m->pace = m->budge = 0, m->next_look = FIRST_LOOK, m->credit = FIRST_CREDIT;
 }
 
 INLINE void end_pass(Work *w, int l) {
@@ -108,6 +114,7 @@ INLINE void end_pass(Work *w, int l) {
         if (!m->differs) compare(w, l, i, LANE(w->before[i], l), 0);
         LANE(w->before[i], l) = LANE(w->y[i], l);
     }
+    if (!m->status && !m->differs) m->differs = may_be_noise(w, l);
     if (lower_sizes(w, l)) {
         if (m->passes < MAX_PASSES) m->todo = BEGIN_PASS;
         else m->status = NO_ATOL, m->row = m->first_row;

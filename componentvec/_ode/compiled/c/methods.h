@@ -26,6 +26,7 @@ INLINE void weigh(Work *w, int has_second) {
 #if HAS_SIDES
     sides(time_at(w, 0), w->y, w->c, w->scratch, w->found);
     sides(time_at(w, 1), w->next, w->c, w->scratch, w->found + 1);
+    w->crosses = TRUTH(w->found[0] != w->found[1]);
 #endif
     EACH(part, 1 + SENSITIVE) {
         real first = ALL(0), second = ALL(0), zero = ALL(0), damping = ALL(1);
@@ -43,7 +44,7 @@ INLINE void weigh(Work *w, int has_second) {
         w->damping[part] = damping, w->error[part] = first * damping + zero;
 #if HAS_SIDES
         const real across = larger(DISTRUST * first, SECOND_OPINION * second) + zero;
-        w->error[part] = CHOOSE(w->found[0] == w->found[1], w->error[part], across);
+        w->error[part] = CHOOSE(w->crosses != 0, across, w->error[part]);
 #endif
     }
 }

@@ -54,6 +54,32 @@ APART void note_troughs(Work *w, int l) {
     }
 }
 
+/* The same for a trough between those samples, from a step that is `taken` and is not short. */
+INLINE void note_descent(Work *w, int i, real taken) {
+    const real now = op_absolute(w->next[i]), low = larger(now, w->atol[i]);
+    const real both = larger(now, op_absolute(w->y[i]));
+    const real is_low = CHOOSE((both < DEEP * w->peak[i]) & (now > 0), taken, ALL(0));
+    w->trough[i] = CHOOSE(is_low != 0, smaller(low, w->trough[i]), w->trough[i]);
+    w->doubt[i] = larger(is_low * w->atol[i] / low, w->doubt[i]);
+    w->risk[i] = larger(taken * now * w->doubt[i], w->risk[i]);
+}
+
+/* Two passes may agree by chance if a value grows out of noise, and then levels off. It does grow
+   if zero is unstable for it. */
+FUNCTION int may_be_noise(Work *w, int l) {
+    EACH(i, STATES) {
+        if (!(LANE(w->risk[i], l) > LANE(w->peak[i], l) / SLIP)) continue;
+        copy_lane(w->at, w->y, l);
+        LANE(w->at[i], l) = 0;
+        probe(w, l, LANE(time_at(w, 0), l));
+        if (LANE(w->found[i], l) != 0) continue;
+        LANE(w->at[i], l) = LANE(w->atol[i], l);
+        probe(w, l, LANE(time_at(w, 0), l));
+        if (w->members[l].way * LANE(w->found[i], l) > 0) return 1;
+    }
+    return 0;
+}
+
 /* Note whether a value is other than it was in the last pass. */
 INLINE void compare(Work *w, int l, int i, double before, double rounding) {
     const double allowed = (SLIP * w->settings->rtol + rounding) * LANE(w->peak[i], l);

@@ -9,11 +9,22 @@
    sensitivities it is long enough to take the state across its own rounding. */
 #define TICK (SENSITIVE ? 1e-10 : 1e-14)
 #define MOST_FORCED 200
+/* A step that crosses a switch on the state is halved, until one ends this share of a step beyond
+   it. Otherwise a window could lie between two stages. So that a value which only jitters about a
+   switch cannot stall the solve, each other attempt earns the credit for this many. */
+#define NARROW 1e-5
+#define CREDIT 4
 
 INLINE void aim(Work *w, int l) {
     Member *m = w->members + l;
-    const double rest = m->target - m->t, h = least(m->h, w->settings->max_step);
-    m->lands = rest <= least(1.05 * h, w->settings->max_step);
+    const double rest = m->target - m->t;
+    double longest = w->settings->max_step;
+    if (HAS_SIDES && m->beyond > m->t) {
+        const double narrow = most(NARROW * least(m->h, longest), SLIP * EPS * m->t);
+        longest = least(longest, most((m->beyond - m->t) / 2, narrow));
+    }
+    const double h = least(m->h, longest);
+    m->lands = rest <= least(1.05 * h, longest);
     m->step = m->lands ? rest : rest < 2 * h ? rest / 2 : h;
     LANE(w->t, l) = m->way * m->t, LANE(w->h, l) = m->way * m->step;
 }
@@ -27,6 +38,13 @@ APART void force(Work *w, int l, double error_of_states) {
     } else if (error_of_states > 1) {
         cross_switch(w, l);
     }
+}
+
+INLINE int is_too_far(Work *w, int l, double tick) {
+    Member *m = w->members + l;
+    m->credit += m->beyond > m->t ? -1 : CREDIT;
+    const double narrow = most(1.1 * NARROW * least(m->h, w->settings->max_step), SLIP * tick);
+    return LANE(w->crosses, l) != 0 && m->step > narrow && m->credit > 0;
 }
 
 /* Return whether the latest attempt stands, and choose the next step. */
@@ -50,6 +68,9 @@ INLINE int decide(Work *w, int l, int is_implicit) {
     m->has_retried = !(error <= 1);
     if (m->calls > w->settings->max_calls) {
         fail(m, OUT_OF_CALLS);
+    } else if (HAS_SIDES && error <= 1 && is_too_far(w, l, tick)) {
+        m->beyond = m->t + step;
+        return 0;
     } else if (error <= 1) {
         m->h = most(step * factor, factor < 1 ? tick : m->h);
         if (step > 1e4 * tick) m->forced = 0, m->budge = 0;
@@ -62,6 +83,7 @@ INLINE int decide(Work *w, int l, int is_implicit) {
     } else {
         fail(m, STUCK);
     }
+    if (HAS_SIDES && LANE(w->crosses, l) != 0) m->beyond = 0;
     m->gained += step, m->usual = most(step, 0.97 * m->usual);
     if (m->attempts >= m->next_look && m->todo == STEP) look(w, l);
     return m->todo == STEP;
@@ -70,7 +92,7 @@ INLINE int decide(Work *w, int l, int is_implicit) {
 /* Take a step in each lane that uses this method. Return whether a member has ended. */
 INLINE int step_lanes(Work *w, int is_implicit) {
     int stands[LANES], is_own[LANES], count = 0, has_ended = 0;
-    real taken = ALL(0);
+    real taken = ALL(0), is_long = ALL(0);
     EACH(l, LANES) {
         is_own[l] = w->members[l].todo == STEP && w->members[l].is_implicit == is_implicit;
         count += is_own[l];
@@ -83,7 +105,12 @@ INLINE int step_lanes(Work *w, int is_implicit) {
 #if IMPLICIT
     if (is_implicit) attempt_implicit(w);
 #endif
-    EACH(l, LANES) LANE(taken, l) = stands[l] = is_own[l] && decide(w, l, is_implicit);
+    EACH(l, LANES) {
+        const Member *m = w->members + l;
+        LANE(taken, l) = stands[l] = is_own[l] && decide(w, l, is_implicit);
+        LANE(is_long, l) = stands[l] && SLIP * m->step > m->usual;
+    }
+    if (w->settings->follows) EACH(i, STATES) note_descent(w, i, is_long);
     EACH(i, SIZE) {
         const real error = op_absolute(w->e[i]) * w->damping[i >= STATES];
         w->y[i] = CHOOSE(taken != 0, w->next[i], w->y[i]);

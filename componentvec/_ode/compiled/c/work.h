@@ -5,7 +5,9 @@
 
 /* These two mirror what `plan.py` writes. After the settings come three numbers for each state, the
    model's SHARED constants, and the legs. After a leg come its jumps, and then its times. */
-typedef struct { double rtol, share, max_step, max_calls, rows, is_single, has_fields; } Settings;
+typedef struct {
+    double rtol, share, max_step, max_calls, rows, is_single, follows, has_fields;
+} Settings;
 typedef struct { double first, last, low, high, jumps, times, is_last; } Leg;
 #define GIVEN_ATOL(w, i) (((const double *)((w)->settings + 1))[i]) /* NaN if it follows the size */
 #define LEAF(w, i) ((int)GIVEN_ATOL(w, STATES + (i)))               /* a value that stands for it */
@@ -32,6 +34,8 @@ typedef struct {
     /* The next step as the error would have it, and as it is tried; the first; a recent long one;
        and the least that gets a value across its own rounding. */
     double h, step, boldest, usual, budge;
+    /* A value of t that lies beyond a switch, and the attempts left for finding switches. */
+    double beyond, credit;
     double calls, attempts, next_look, last_look, gained, pace, broken;
 } Member;
 
@@ -44,14 +48,15 @@ typedef struct {
     Member members[LANES];
     long long begun;
     int wants_implicit;
-    real origin, t, h, low, high, error[2], damping[2];
+    real origin, t, h, low, high, error[2], damping[2], crosses;
     real y[SIZE], next[SIZE], stage[SIZE], e[SIZE], k[ENDS + 1][SIZE], b[UNKNOWNS];
     /* For each value: its atol, and the size and the least that it follows from; its peak; its
-       largest error; the errors of forced steps; and its lowest trough and the risk from that. */
+       largest error; the errors of forced steps; its lowest trough; its relative error from that;
+       and the largest error that has grown from it. */
     real atol[SIZE], size[SIZE], floor[SIZE], peak[SIZE], worst[SIZE], slack[SIZE];
-    real trough[STATES], risk[STATES], start[SIZE], before[STATES];
+    real trough[STATES], doubt[STATES], risk[STATES], start[SIZE], before[STATES];
     real c[CONSTANTS + 1], scratch[SCRATCH + 1], at[SIZE], found[SIZE + 2];
-    double tops[STATES], noise[SIZE], probes[4][SIZE];
+    double tops[STATES], delays[STATES], noise[SIZE], probes[4][SIZE];
 #if IMPLICIT
     real matrix[ENTRIES + TIMED * SIZE];
 #endif
