@@ -1,7 +1,9 @@
 """Derivatives through `compile_ivp`, beside torchdiffeq, jitted diffrax and lmfit."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,8 @@ def run() -> None:
     _likelihood(POLLU)
     if optional("casadi"):
         _table()
+    if not Effort.quick and optional("numpyro") and optional("diffrax"):
+        _sampling()
 
 
 def _solver(problem: Problem) -> Callable[[Any], Any]:
@@ -133,3 +137,16 @@ def _table() -> None:
         ours = partial(cv.jacobian, partial(path, {"engine": "casadi", "compile": compile}), p)
         title = f"a Jacobian by {len(knots)} knots of `np.interp`, `compile={compile}`"
         compare(title, ours, "forward differences, interpreted", differences, rounds=3)
+
+
+def _sampling() -> None:
+    """The whole of the example, with JAX's compiling, which each run repeats."""
+    sys.path.append(str(Path(__file__).parents[1] / "examples"))
+    import nuts
+
+    def theirs(start: Any, p: Any) -> Any:
+        found = peers.on_jax(LYNX._replace(start=start))
+        return cv.ComponentVector(found(p.data[:4], 1e-8), start.axis)
+
+    works = nuts.sample, "jitted diffrax", partial(nuts.sample, theirs)
+    compare("800 draws of NUTS for lynx and hare", *works, rounds=1)

@@ -32,7 +32,7 @@ def on_jax(problem: Problem, adjoint: Any = None) -> Callable[[Any, Any], Any]:
             diffrax.ODETerm(derivative), method,
             0, problem.t[-1], None, problem.start.data, p, saveat=diffrax.SaveAt(ts=problem.t),
             stepsize_controller=diffrax.PIDController(rtol, problem.options(rtol)["atol"]),
-            max_steps=4096, adjoint=adjoint or diffrax.RecursiveCheckpointAdjoint(),
+            max_steps=4096, throw=False, adjoint=adjoint or diffrax.RecursiveCheckpointAdjoint(),
         ).ys  # fmt: skip
 
     return solve

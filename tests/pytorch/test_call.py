@@ -72,6 +72,7 @@ RUN_AGAIN = {
 }
 
 
+@pytest.mark.skipif(torch.__version__ < (2, 13), reason="an error leaves checkpoint's hooks behind")
 @pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
 @pytest.mark.parametrize("name", RUN_AGAIN)
 def test_what_backward_would_run_with_the_wrong_weights_is_refused(name):
@@ -191,6 +192,8 @@ class Aliasing(nn.Module):
 
 @pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_weight_in_a_plain_list_is_replaced(compiled):
+    if compiled and torch.__version__ < (2, 13):
+        pytest.skip("compiling needs PyTorch 2.13")
     model, p = Aliasing(), cvt.parameters(w=2.0)
     listed = model.listed
 
