@@ -170,12 +170,13 @@ def swarm(t: float, u: Any, du: Any, p: Any) -> None:
 
 
 def _whole_problems() -> None:
+    same: dict[str, Any] = {"method": "RK45", "rtol": 1e-3, "atol": 1e-6, "max_step": np.inf}
     for form, fun in (("in place", scalars), ("returning", scalars_returning)):
         compare(
             f"`solve_ivp`, five scalars, {form}",
-            lambda fun=fun: cv.solve_ivp(fun, (0, 5), SCALARS, inplace=fun is scalars),
+            lambda fun=fun: cv.solve_ivp(fun, (0, 5), SCALARS, inplace=fun is scalars, **same),
             "hand-indexed SciPy",
-            lambda: integrate.solve_ivp(scalars_by_hand, (0, 5), SCALARS.data),
+            lambda: integrate.solve_ivp(scalars_by_hand, (0, 5), SCALARS.data, **same),
             rounds=15,
         )
     t = np.linspace(0, 4, 200)

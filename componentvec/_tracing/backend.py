@@ -43,9 +43,11 @@ class Traced(NumPy):
     def is_alike(self, value: Any, data: Array) -> bool:
         if type(value) is np.ndarray:
             return value.dtype.kind in "biufO"
-        if issubclass(type(value), np.generic):
+        if type(value) in self.array_types:
+            return True
+        if isinstance(value, np.generic):
             return number_kind(value) not in (None, Kind.COMPLEX)
-        return type(value) in self.array_types or type(value) in (float, int)
+        return type(value) in (float, int)
 
     def zeros(self, shape: Shape, dtype: str, device: Device) -> Array:
         zeros = Symbols(shape, object)

@@ -43,7 +43,7 @@ class Settings(NamedTuple):
         given, (groups, has_fields) = self.tolerances, _groups(graph, self.tolerances.axis)
         rtol, atol = max(float(given.rtol), FINEST), np.empty(graph.size)
         atol[:] = math.nan if given.atol is None else given.atol
-        share = RESERVE * rtol if not given.follows else atol_share(rtol, math.ulp(1))
+        share = atol_share(rtol, math.ulp(1)) if given.follows else RESERVE * rtol
         return np.concatenate(
             [[rtol, share, *self[1:], False, given.follows, has_fields], atol, groups, shared, legs]
         )

@@ -131,7 +131,12 @@ INLINE real two_to(real rounded) {
 
 /* The commonest function of all takes every lane at once, and is right to one rounding. It is
    2^k exp(r) with |r| < 0.35, where Taylor's series has converged after r^13. */
-APART real op_exp(real a) {
+#if SIZE <= 16 /* a copy at each call is faster, but takes long to compile */
+INLINE
+#else
+APART
+#endif
+real op_exp(real a) {
     a = smaller(ALL(710), larger(ALL(-746), a));
     const real k = (a * 1.4426950408889634 + ROUNDER) - ROUNDER, half = k * 0.5 + ROUNDER;
     const real r = (a - k * 0.693147180369123816490) - k * 1.90821492927058770002e-10;

@@ -11,13 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from ...._tracing.derivatives import WIDEST, Linear, System
+from ...._tracing.derivatives import Linear, System
 from ...._tracing.tape import INPUT
 from .replay import library, replay
 
 #: The first time that the model sees, how far that moves, and the interval's length. The last two
 #: differ by the margin that keeps the model off the time of a jump.
 HEADER = 3
+#: Up to this many states, CasADi soon finds what depends on what.
+FEW = 600
 
 
 class Scaled:
@@ -39,7 +41,7 @@ class Scaled:
 
     def model(self) -> Any:
         ca, rates = library(), self._rates(self.x.outputs)
-        if self.x.size <= WIDEST:
+        if self.x.size <= FEW:
             arguments = self.arguments
         else:  # CasADi would find what depends on what, which takes time and memory by the square
             hidden = {"is_diff_in": [False] * 5, "never_inline": True}
