@@ -26,9 +26,11 @@ from .._packing.places import Place, place_of
 from .._packing.trees import is_record
 from .._public import public
 from .._tracing.recorder import Varying
+from .._tracing.tape import Graph
 from .compiled.arrays import OnArrays, broadcast
 from .compiled.kernel import is_on_gpu, launch
 from .compiled.solver import Solver
+from .compiled.source import Model
 from .ensembles.gpu import stand_in
 from .posing import as_tuple
 from .task import Prepared, Task
@@ -146,10 +148,24 @@ class CompiledSolver(Generic[_V]):
         self._timetable = timetable._replace(entries=[None] * len(timetable.entries))  # type: ignore[list-item]
         self._arrays = OnArrays(solver, timetable.t)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """The arguments that were read once may not pickle, and only numbers are kept."""
-        constants = {i: x if np.isscalar(x) else None for i, x in self._constants.items()}
-        return CompiledSolver, (self._solver, self._axes, self._timetable, constants)
+    def __getstate__(self) -> dict[str, Any]:
+        """This is stored data, so it has only public types. `compiled/plan.py` writes the table.
+
+        The arguments that were read once may not pickle, so of those only numbers are kept.
+        """
+        solver, (span, entries, listed, t) = self._solver, self._timetable
+        return {
+            "format": 1, "graph": tuple(solver.model.graph), "own": solver.model.own,
+            "method": solver.model.method, "table": solver.table, "offsets": solver.offsets,
+            "axes": self._axes, "span": span, "count": len(entries), "listed": listed, "t": t,
+            "constants": {i: x if np.isscalar(x) else None for i, x in self._constants.items()},
+        }  # fmt: skip
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        model = Model(Graph(*state["graph"]), state["own"], state["method"])
+        timetable = Timetable(state["span"], [None] * state["count"], state["listed"], state["t"])
+        solver = Solver(model, state["table"], state["offsets"], timetable.rows)
+        CompiledSolver.__init__(self, solver, state["axes"], timetable, state["constants"])
 
     def __repr__(self) -> str:
         return f"<compiled solver of {self._axes[0]!r}, at {self._solver.shape[0]} times>"

@@ -212,11 +212,8 @@ class _Search:
                 break
 
             # Once a longer span costs hardly more, it may be far longer.
-            growth, calls = (
-                max(CALLS / (1 + found.nfev), 30 * (found.nfev < 1.5 * calls)),
-                found.nfev,
-            )
-            is_gone = is_tiny & (swings > abs(end) / 3)
+            growth = max(CALLS / (1 + found.nfev), 30 * (found.nfev < 1.5 * calls))
+            calls, is_gone = found.nfev, is_tiny & (swings > abs(end) / 3)
             if (is_gone | (swings <= SLIP * rtol * sizes)).all():
                 without = np.where(is_gone, 0, end)
                 if is_gone.any() and not self._grow(without, is_gone * peaks * _TRACE):

@@ -10,6 +10,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -314,6 +315,15 @@ def test_threads_share_it_and_it_pickles_without_its_function():
     with ThreadPoolExecutor(4) as pool:
         found = pool.map(partial(pickle.loads(pickle.dumps(solve)), START), rates(64))
         assert_array_equal([u.data for u in found], expected)
+
+
+def test_a_stored_solver_still_solves():
+    """It is ``-p.k * u``, for two members with their own times, and a dose of 1 or of ``p.k``."""
+    stored = (Path(__file__).parents[1] / "data/solver1.pickle").read_bytes()
+    solve = pickle.loads(stored)
+    assert b"componentvec._" not in stored + pickle.dumps(solve)
+    expected = [[np.exp(-2), np.exp(-6) + np.exp(-2)], [np.exp(-4) + 2 * np.exp(-2), np.nan]]
+    assert_allclose(solve({"x": 1}, {"k": 2}).x, expected, rtol=1e-6)
 
 
 def test_ctrl_c():

@@ -1,6 +1,6 @@
 """The table that tells the stepper what to do: its settings, and the legs between the jumps.
 
-`c/work.h` mirrors it.
+`c/work.h` mirrors it. A pickled solver holds one, so a change of its layout needs a migration.
 """
 
 from __future__ import annotations
