@@ -166,7 +166,8 @@ class Passes:
         peaks, rtol = sizes.peaks(np.vstack([states, *ends]) if ends else states), watch.rtol
         if 0 < peaks.max() < LEAST_ATOL / RTOL:
             return standing_still(self.posed, TOO_SMALL)
-        if self.failure and (sizes.floor > SLIP * rtol * np.where(peaks, peaks, np.inf)).any():
+        known = np.maximum(peaks, sizes.first * sizes.is_dosed)  # a dose may be gone by any sample
+        if self.failure and (sizes.floor > SLIP * rtol * np.where(known, known, np.inf)).any():
             return self.failure  # it has only stepped over a singularity
         if len(t):
             with np.errstate(all="ignore"):

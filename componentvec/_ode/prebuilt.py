@@ -163,7 +163,8 @@ class CompiledSolver(Generic[_V]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         model = Model(Graph(*state["graph"]), state["own"], state["method"])
-        timetable = Timetable(state["span"], [None] * state["count"], state["listed"], state["t"])
+        entries: list[Any] = [None] * state["count"]
+        timetable = Timetable(state["span"], entries, state["listed"], state["t"])
         solver = Solver(model, state["table"], state["offsets"], timetable.rows)
         CompiledSolver.__init__(self, solver, state["axes"], timetable, state["constants"])
 
