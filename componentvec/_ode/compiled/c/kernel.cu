@@ -1,5 +1,8 @@
 /* The stepper as a CUDA kernel, in which each thread solves one member. */
 
+} /* `numbers.h` has opened it */
+using namespace stepper;
+
 /* `table` has the counts of dimensions, sources and offsets; the batch's shape; the sources of a
    member's numbers; the offsets of the members' legs; and the settings. A source is an address, an
    item size, a count and the strides. With no item size, it is doubles further on in the table. */

@@ -18,6 +18,10 @@
 #define APART static __attribute__((noinline))
 #endif
 
+#ifdef __cplusplus /* the kernel is C++, whose headers have a `real` too */
+namespace stepper {
+#endif
+
 #define EACH(i, count) for (int i = 0; i < (count); i++)
 #ifdef __CUDACC_RTC__ /* it unrolls by itself, and for more than a few values that takes too long */
 #define UNROLLED
